@@ -1,0 +1,109 @@
+// Package cosiext carries what the COSI messages have no room for. It travels
+// as gRPC metadata, so the messages stay standard, and a provisioner relies
+// only on what the driver advertises.
+package cosiext
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+)
+
+const (
+	featuresKey = "cistern-features"
+	requestKey  = "cistern-request-bin"
+	caKey       = "cistern-ca-bin"
+)
+
+// Feature names one extension that a driver understands.
+type Feature string
+
+const (
+	// FeatureRequester means that the driver reads Request.Bucket, Namespace and Name.
+	FeatureRequester Feature = "requester"
+	// FeatureRepair means that the driver honours Request.RepairOnly.
+	FeatureRepair Feature = "repair"
+	// FeatureOverrides means that the driver honours Request.Overrides.
+	FeatureOverrides Feature = "overrides"
+	// FeatureKeyGenerations means that the driver honours Request.Generation and OldestGeneration.
+	FeatureKeyGenerations Feature = "key-generations"
+	// FeatureCA means that the driver sends its private CA with each grant.
+	FeatureCA Feature = "certificate-authority"
+)
+
+// Request accompanies a call to the Provisioner service. Its zero value is
+// what a standard provisioner means.
+type Request struct {
+	// Bucket is the name of the Bucket object, on bucket calls.
+	Bucket string `json:"bucket,omitempty"`
+	// Namespace and Name identify the BucketClaim on bucket calls, and the
+	// BucketAccess on access calls.
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name,omitempty"`
+	// RepairOnly makes DriverCreateBucket restore the settings of a bucket that
+	// exists, and answer NotFound for one that does not.
+	RepairOnly bool `json:"repairOnly,omitempty"`
+	// Overrides replace parameters of the same name, on DriverCreateBucket,
+	// DriverGetBucket and DriverDeleteBucket.
+	Overrides map[string]string `json:"overrides,omitempty"`
+	// Generation is the key that a grant returns. The first is 0.
+	Generation int64 `json:"generation,omitempty"`
+	// OldestGeneration is the oldest key that still works after a grant.
+	OldestGeneration int64 `json:"oldestGeneration,omitempty"`
+}
+
+// WithRequest attaches r to an outgoing call.
+func WithRequest(ctx context.Context, r Request) (context.Context, error) {
+	encoded, err := json.Marshal(r)
+	if err != nil {
+		return nil, fmt.Errorf("encoding %s: %w", requestKey, err)
+	}
+	return metadata.AppendToOutgoingContext(ctx, requestKey, string(encoded)), nil
+}
+
+// RequestFrom reads the Request of an incoming call.
+func RequestFrom(ctx context.Context) (Request, error) {
+	var r Request
+	values := metadata.ValueFromIncomingContext(ctx, requestKey)
+	if len(values) == 0 {
+		return r, nil
+	}
+	if err := json.Unmarshal([]byte(values[0]), &r); err != nil {
+		return Request{}, fmt.Errorf("decoding %s: %w", requestKey, err)
+	}
+	return r, nil
+}
+
+// Advertise lists features in the response header of DriverGetInfo.
+func Advertise(ctx context.Context, features ...Feature) error {
+	header := metadata.MD{}
+	for _, f := range features {
+		header.Append(featuresKey, string(f))
+	}
+	return grpc.SetHeader(ctx, header)
+}
+
+// Advertised reads the features from the response header of DriverGetInfo.
+func Advertised(header metadata.MD) []Feature {
+	var features []Feature
+	for _, f := range header.Get(featuresKey) {
+		features = append(features, Feature(f))
+	}
+	return features
+}
+
+// SendCA puts a PEM bundle in the response header of a grant.
+func SendCA(ctx context.Context, pem []byte) error {
+	return grpc.SetHeader(ctx, metadata.Pairs(caKey, string(pem)))
+}
+
+// CA reads the PEM bundle from the response header of a grant, or nil.
+func CA(header metadata.MD) []byte {
+	if values := header.Get(caKey); len(values) > 0 {
+		return []byte(values[0])
+	}
+	return nil
+}
