@@ -1,0 +1,170 @@
+package v1alpha2
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// BucketAccessModes sets a mode for each category. A category left unset gets
+// only what the others need to work.
+// +kubebuilder:validation:XValidation:rule="has(self.objectData) || has(self.objectMetadata) || has(self.bucketMetadata)",message="set at least one of objectData, objectMetadata and bucketMetadata"
+type BucketAccessModes struct {
+	// ObjectData is the mode for objects' contents and listings.
+	// +optional
+	ObjectData AccessMode `json:"objectData,omitempty"`
+	// ObjectMetadata is the mode for objects' tags.
+	// +optional
+	ObjectMetadata AccessMode `json:"objectMetadata,omitempty"`
+	// BucketMetadata is the mode for the bucket's settings.
+	// +optional
+	BucketMetadata AccessMode `json:"bucketMetadata,omitempty"`
+}
+
+// BucketClaimAccess asks for access to one claim's bucket.
+type BucketClaimAccess struct {
+	// BucketClaimName names a claim in the access's namespace.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	BucketClaimName string `json:"bucketClaimName"`
+	// AccessSecretName names the Secret to create for this bucket.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	AccessSecretName string `json:"accessSecretName"`
+	// AccessModes says what the application may do.
+	AccessModes BucketAccessModes `json:"accessModes"`
+}
+
+// BucketAccessSpec asks for one identity over one or more buckets. It cannot change.
+// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="spec is immutable: create another BucketAccess"
+type BucketAccessSpec struct {
+	// BucketAccessClassName names the class that grants the access.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	BucketAccessClassName string `json:"bucketAccessClassName"`
+	// Protocol is the one that the application speaks.
+	Protocol Protocol `json:"protocol"`
+	// ServiceAccountName names the application's ServiceAccount, for a class that authenticates by it.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:Pattern=`^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$`
+	// +optional
+	ServiceAccountName string `json:"serviceAccountName,omitempty"`
+	// BucketClaims lists the buckets, each with its own Secret and modes.
+	// +listType=map
+	// +listMapKey=bucketClaimName
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=128
+	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, a.accessSecretName == b.accessSecretName))",message="each entry needs an accessSecretName of its own"
+	BucketClaims []BucketClaimAccess `json:"bucketClaims"`
+}
+
+// AccessedBucket is one bucket that the controller approved for an access.
+type AccessedBucket struct {
+	// BucketName names the Bucket.
+	// +kubebuilder:validation:MaxLength=253
+	BucketName string `json:"bucketName"`
+	// BucketID is the driver's ID of the bucket.
+	// +kubebuilder:validation:MaxLength=2048
+	// +kubebuilder:validation:Pattern=`^[a-zA-Z0-9/._-]+$`
+	BucketID string `json:"bucketID"`
+	// BucketClaimName names the claim.
+	// +kubebuilder:validation:MaxLength=253
+	BucketClaimName string `json:"bucketClaimName"`
+}
+
+// WrittenSecret identifies a Secret that the provisioner made.
+type WrittenSecret struct {
+	// Name is the Secret's name.
+	Name string `json:"name"`
+	// UID tells it from another Secret of that name.
+	UID types.UID `json:"uid"`
+}
+
+// KeyStatus is the state of key rotation.
+type KeyStatus struct {
+	// Generation counts rotations. It is the key that the Secrets hold, or are about to.
+	Generation int64 `json:"generation"`
+	// OldestGeneration is the oldest key that still works.
+	OldestGeneration int64 `json:"oldestGeneration"`
+	// IssuedAt is when the last Secret got this generation's key.
+	// +optional
+	IssuedAt *metav1.Time `json:"issuedAt,omitempty"`
+	// OverlapEndsAt is when the previous key stops working.
+	// +optional
+	OverlapEndsAt *metav1.Time `json:"overlapEndsAt,omitempty"`
+	// Trigger is the last value of the annotation cistern.dev/rotate that was acted on.
+	// +optional
+	Trigger string `json:"trigger,omitempty"`
+}
+
+// BucketAccessStatus holds what the controller approved and what the provisioner did.
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.accountID) || has(self.accountID) && self.accountID == oldSelf.accountID",message="accountID cannot change once set"
+// +kubebuilder:validation:XValidation:rule="!has(oldSelf.driverName) || has(self.driverName) && self.driverName == oldSelf.driverName",message="driverName cannot change once set"
+type BucketAccessStatus struct {
+	CommonStatus `json:",inline"`
+
+	// AccountID is the driver's ID of the identity. It is stored before the identity is made.
+	// +kubebuilder:validation:MaxLength=2048
+	// +kubebuilder:validation:Pattern=`^[a-zA-Z0-9/._-]+$`
+	// +optional
+	AccountID string `json:"accountID,omitempty"`
+	// AccessedBuckets are the approved buckets.
+	// +listType=map
+	// +listMapKey=bucketClaimName
+	// +kubebuilder:validation:MaxItems=128
+	// +optional
+	AccessedBuckets []AccessedBucket `json:"accessedBuckets,omitempty"`
+	// DriverName is copied from the class. Setting it hands the access to that driver's provisioner.
+	// +kubebuilder:validation:MaxLength=63
+	// +kubebuilder:validation:Pattern=`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`
+	// +optional
+	DriverName string `json:"driverName,omitempty"`
+	// AuthenticationType is copied from the class.
+	// +optional
+	AuthenticationType AuthenticationType `json:"authenticationType,omitempty"`
+	// Parameters are copied from the class.
+	// +kubebuilder:validation:MaxProperties=512
+	// +optional
+	Parameters map[string]string `json:"parameters,omitempty"`
+	// Secrets are those written so far. It is Cistern's.
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=128
+	// +optional
+	Secrets []WrittenSecret `json:"secrets,omitempty"`
+	// Keys is the state of key rotation. It is Cistern's.
+	// +optional
+	Keys *KeyStatus `json:"keys,omitempty"`
+}
+
+// BucketAccess is an application's request for credentials.
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:shortName=baccess,categories=cosi
+// +kubebuilder:metadata:annotations="api-approved.kubernetes.io=unapproved, follows the v1alpha2 draft of KEP-1979"
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name=Reason,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name=Class,type=string,JSONPath=`.spec.bucketAccessClassName`
+// +kubebuilder:printcolumn:name=Bucket,type=string,JSONPath=`.status.accessedBuckets[*].bucketID`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name=Message,type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+type BucketAccess struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec BucketAccessSpec `json:"spec"`
+	// +optional
+	Status BucketAccessStatus `json:"status,omitzero"`
+}
+
+// Common returns the shared part of the status, for reading and writing.
+func (a *BucketAccess) Common() *CommonStatus { return &a.Status.CommonStatus }
+
+// Conditions returns the status conditions, for reading and writing.
+func (a *BucketAccess) Conditions() *[]metav1.Condition { return &a.Status.Conditions }
+
+// BucketAccessList is a list of BucketAccess objects.
+// +kubebuilder:object:root=true
+type BucketAccessList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []BucketAccess `json:"items"`
+}

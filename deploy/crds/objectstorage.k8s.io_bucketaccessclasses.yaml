@@ -1,0 +1,208 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    api-approved.kubernetes.io: unapproved, follows the v1alpha2 draft of KEP-1979
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: bucketaccessclasses.objectstorage.k8s.io
+spec:
+  group: objectstorage.k8s.io
+  names:
+    categories:
+    - cosi
+    kind: BucketAccessClass
+    listKind: BucketAccessClassList
+    plural: bucketaccessclasses
+    shortNames:
+    - baclass
+    singular: bucketaccessclass
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.driverName
+      name: Driver
+      type: string
+    - jsonPath: .spec.authenticationType
+      name: Authentication
+      type: string
+    - jsonPath: .spec.multiBucketAccess
+      name: Buckets
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha2
+    schema:
+      openAPIV3Schema:
+        description: BucketAccessClass is a kind of access that an administrator offers.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: BucketAccessClassSpec sets how access is granted, and its
+              limits.
+            properties:
+              allowedNamespaces:
+                description: |-
+                  AllowedNamespaces selects, by their labels, the namespaces that may use
+                  the class. Unset allows all. It may change, and then applies to what is
+                  not yet bound or granted. It is Cistern's.
+                properties:
+                  matchExpressions:
+                    description: matchExpressions is a list of label selector requirements.
+                      The requirements are ANDed.
+                    items:
+                      description: |-
+                        A label selector requirement is a selector that contains values, a key, and an operator that
+                        relates the key and values.
+                      properties:
+                        key:
+                          description: key is the label key that the selector applies
+                            to.
+                          type: string
+                        operator:
+                          description: |-
+                            operator represents a key's relationship to a set of values.
+                            Valid operators are In, NotIn, Exists and DoesNotExist.
+                          type: string
+                        values:
+                          description: |-
+                            values is an array of string values. If the operator is In or NotIn,
+                            the values array must be non-empty. If the operator is Exists or DoesNotExist,
+                            the values array must be empty. This array is replaced during a strategic
+                            merge patch.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: |-
+                      matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels
+                      map is equivalent to an element of matchExpressions, whose key field is "key", the
+                      operator is "In", and the values array contains only "value". The requirements are ANDed.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              authenticationType:
+                description: AuthenticationType says whether applications get a key,
+                  or use their ServiceAccount.
+                enum:
+                - Key
+                - ServiceAccount
+                type: string
+              disallowedBucketAccessModes:
+                description: DisallowedBucketAccessModes lists the modes that the
+                  class refuses.
+                properties:
+                  bucketMetadata:
+                    description: BucketMetadata lists the refused modes for the bucket's
+                      settings.
+                    items:
+                      description: AccessMode says what an application may do with
+                        one category of a bucket.
+                      enum:
+                      - ReadWrite
+                      - ReadOnly
+                      - WriteOnly
+                      type: string
+                    maxItems: 3
+                    type: array
+                    x-kubernetes-list-type: set
+                  objectData:
+                    description: ObjectData lists the refused modes for objects' contents.
+                    items:
+                      description: AccessMode says what an application may do with
+                        one category of a bucket.
+                      enum:
+                      - ReadWrite
+                      - ReadOnly
+                      - WriteOnly
+                      type: string
+                    maxItems: 3
+                    type: array
+                    x-kubernetes-list-type: set
+                  objectMetadata:
+                    description: ObjectMetadata lists the refused modes for objects'
+                      tags.
+                    items:
+                      description: AccessMode says what an application may do with
+                        one category of a bucket.
+                      enum:
+                      - ReadWrite
+                      - ReadOnly
+                      - WriteOnly
+                      type: string
+                    maxItems: 3
+                    type: array
+                    x-kubernetes-list-type: set
+                type: object
+              driverName:
+                description: DriverName names the driver that grants access.
+                maxLength: 63
+                pattern: ^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$
+                type: string
+              multiBucketAccess:
+                default: SingleBucket
+                description: MultiBucketAccess says whether one access may name several
+                  claims.
+                enum:
+                - SingleBucket
+                - MultipleBuckets
+                type: string
+              parameters:
+                additionalProperties:
+                  type: string
+                description: |-
+                  Parameters are passed to the driver, apart from rotateEvery,
+                  rotationOverlap and legacyBucketInfo, on which the provisioner acts.
+                maxProperties: 512
+                type: object
+            required:
+            - authenticationType
+            - driverName
+            type: object
+            x-kubernetes-validations:
+            - message: driverName is immutable
+              rule: self.driverName == oldSelf.driverName
+            - message: authenticationType is immutable
+              rule: self.authenticationType == oldSelf.authenticationType
+            - message: parameters is immutable
+              rule: 'has(self.parameters) ? has(oldSelf.parameters) && self.parameters
+                == oldSelf.parameters : !has(oldSelf.parameters)'
+            - message: multiBucketAccess is immutable
+              rule: 'has(self.multiBucketAccess) ? has(oldSelf.multiBucketAccess)
+                && self.multiBucketAccess == oldSelf.multiBucketAccess : !has(oldSelf.multiBucketAccess)'
+            - message: disallowedBucketAccessModes is immutable
+              rule: 'has(self.disallowedBucketAccessModes) ? has(oldSelf.disallowedBucketAccessModes)
+                && self.disallowedBucketAccessModes == oldSelf.disallowedBucketAccessModes
+                : !has(oldSelf.disallowedBucketAccessModes)'
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources: {}
