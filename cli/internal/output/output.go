@@ -1,0 +1,118 @@
+// Package output prints results for people or for programs.
+package output
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+
+	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+)
+
+// Format is the value of --output. Its zero value is text.
+type Format struct{ json bool }
+
+// AddFlag gives cmd, and the commands under it, the --output flag.
+func (f *Format) AddFlag(cmd *cobra.Command) {
+	cmd.PersistentFlags().VarP(f, "output", "o", "print the result as text or json")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output",
+		cobra.FixedCompletions([]string{"text", "json"}, cobra.ShellCompDirectiveNoFileComp)))
+}
+
+// Type names the flag's value in help.
+func (*Format) Type() string { return "format" }
+
+func (f *Format) String() string {
+	if f.json {
+		return "json"
+	}
+	return "text"
+}
+
+// Set parses the flag's value.
+func (f *Format) Set(value string) error {
+	if value != "text" && value != "json" {
+		return errors.New("use text or json")
+	}
+	f.json = value == "json"
+	return nil
+}
+
+// Print writes result as JSON, or else whatever text writes.
+func Print[T any](w io.Writer, f Format, result T, text func(*Text)) error {
+	var err error
+	if f.json {
+		encoder := json.NewEncoder(w)
+		encoder.SetIndent("", "  ")
+		encoder.SetEscapeHTML(false)
+		err = encoder.Encode(result)
+	} else {
+		var t Text
+		text(&t)
+		columns := tabwriter.NewWriter(w, 0, 0, 3, ' ', 0)
+		if _, err = io.WriteString(columns, t.lines.String()); err == nil {
+			err = columns.Flush()
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("printing the result: %w", err)
+	}
+	return nil
+}
+
+// List makes an empty result print as [] rather than null.
+func List[T any](items []T) []T {
+	if items == nil {
+		return []T{}
+	}
+	return items
+}
+
+// Text collects lines. Much of what is printed was written by other people, so
+// control characters never reach the terminal.
+type Text struct{ lines strings.Builder }
+
+// Row adds a line whose cells align with those of the rows around it.
+func (t *Text) Row(cells ...string) {
+	printable := make([]string, len(cells))
+	for i, cell := range cells {
+		printable[i] = strings.Map(func(r rune) rune {
+			if unicode.IsControl(r) {
+				return ' '
+			}
+			return r
+		}, cell)
+	}
+	t.lines.WriteString(strings.TrimRight(strings.Join(printable, "\t"), "\t") + "\n")
+}
+
+// Linef adds a sentence.
+func (t *Text) Linef(format string, args ...any) { t.Row(fmt.Sprintf(format, args...)) }
+
+// Notef tells the person at the terminal something that is not the result.
+func Notef(cmd *cobra.Command, format string, args ...any) {
+	var t Text
+	t.Linef(format, args...)
+	cmd.PrintErr(t.lines.String())
+}
+
+// Bytes prints a size in binary units.
+func Bytes(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
+
+// Time prints a moment in UTC, in the form that flags accept, or a dash for none.
+func Time(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return t.UTC().Format(time.RFC3339)
+}
+
+// Count prints a number with its noun, such as "1 backup" or "2 backups".
+func Count[N int | int64](n N, noun string) string { return english.Plural(int(n), noun, "") }
