@@ -1,0 +1,122 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// BackupRepository is an encrypted store of backups in a claimed bucket. It
+// creates the store or opens the one that is there, and shows the backups that
+// it finds as VolumeBackups and VolumeGroupBackups. Deleting it deletes no backup.
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:shortName=brepo,categories=cistern
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Claim",type=string,JSONPath=`.spec.bucketClaimName`
+// +kubebuilder:printcolumn:name="Backups",type=integer,JSONPath=`.status.backups`
+// +kubebuilder:printcolumn:name="Verified",type=string,JSONPath=`.status.conditions[?(@.type=="Verified")].status`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
+// +kubebuilder:printcolumn:name="Message",type=string,priority=1,JSONPath=`.status.conditions[?(@.type=="Ready")].message`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+type BackupRepository struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// Spec says where the store is and how to open it.
+	Spec BackupRepositorySpec `json:"spec"`
+	// Status says what was found in the store.
+	// +optional
+	Status BackupRepositoryStatus `json:"status,omitzero"`
+}
+
+// BackupRepositorySpec says where a store is and how to open it.
+// +kubebuilder:validation:XValidation:rule="has(self.prefix) == has(oldSelf.prefix) && (!has(self.prefix) || self.prefix == oldSelf.prefix)",message="prefix is immutable"
+type BackupRepositorySpec struct {
+	// BucketClaimName names the BucketClaim that holds the store. Its Bucket must
+	// have the deletion policy Retain, and its objects must not expire. Immutable.
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="bucketClaimName is immutable"
+	BucketClaimName ObjectName `json:"bucketClaimName"`
+	// BucketAccessClassName names the class of the repository's own BucketAccess.
+	// Its authentication type must be Key. Immutable.
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="bucketAccessClassName is immutable"
+	BucketAccessClassName ObjectName `json:"bucketAccessClassName"`
+	// PassphraseSecretRef says where the passphrase is. Keep a copy outside the
+	// cluster: without it no backup can be read.
+	PassphraseSecretRef SecretKeyRef `json:"passphraseSecretRef"`
+	// Prefix is the folder of the bucket that holds the store. The default is the
+	// bucket's root. Immutable.
+	// +optional
+	// +kubebuilder:validation:MaxLength=256
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([A-Za-z0-9_-][A-Za-z0-9._-]*(/|$))*$')",message="prefix must be folder names of letters, digits, '.', '_' and '-', separated by '/', none starting with '.'"
+	Prefix string `json:"prefix,omitempty"`
+	// ReadOnly opens the store with keys that cannot write, for restores only. Immutable.
+	// +optional
+	// +kubebuilder:default=false
+	// +kubebuilder:validation:XValidation:rule="self == oldSelf",message="readOnly is immutable"
+	ReadOnly bool `json:"readOnly"`
+	// SyncInterval is how often the bucket is read for backups that have no object.
+	// +optional
+	// +kubebuilder:default="5m"
+	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('10s')",message="syncInterval must be a duration of 10s or more, such as 5m"
+	SyncInterval *metav1.Duration `json:"syncInterval,omitempty"`
+	// PruneSchedule says, as a cron expression in UTC, when to free the space of
+	// deleted backups and check every backup's metadata. The default is once a
+	// day, and "never" turns it off.
+	// +optional
+	// +kubebuilder:validation:MaxLength=128
+	PruneSchedule string `json:"pruneSchedule,omitempty"`
+	// VerifySchedule says, as a cron expression in UTC, when to read and check all
+	// stored data. The default is once a week, and "never" turns it off.
+	// +optional
+	// +kubebuilder:validation:MaxLength=128
+	VerifySchedule string `json:"verifySchedule,omitempty"`
+}
+
+// SecretKeyRef names one key of a Secret in the same namespace.
+type SecretKeyRef struct {
+	// Name is the Secret's name. It must have the label cistern.dev/passphrase.
+	Name ObjectName `json:"name"`
+	// Key is the key that holds the passphrase. Line endings at its end are not part of it.
+	// +optional
+	// +kubebuilder:default=passphrase
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=253
+	Key string `json:"key,omitempty"`
+}
+
+// BackupRepositoryStatus says what was found in a store.
+type BackupRepositoryStatus struct {
+	// RepositoryID identifies the store. Once it is set, a bucket with no store
+	// or with another one is reported, and no new store is created.
+	// +optional
+	RepositoryID string `json:"repositoryID,omitempty"`
+	// Backups is the number of volume backups in the store.
+	// +optional
+	Backups *int32 `json:"backups,omitempty"`
+	// LastSyncTime is when the bucket was last read.
+	// +optional
+	LastSyncTime *metav1.Time `json:"lastSyncTime,omitempty"`
+	// LastPruneTime is when pruning last ran.
+	// +optional
+	LastPruneTime *metav1.Time `json:"lastPruneTime,omitempty"`
+	// LastVerifyTime is when a check of all stored data last ran.
+	// +optional
+	LastVerifyTime *metav1.Time `json:"lastVerifyTime,omitempty"`
+	// LastMaintainRequest is the value of the annotation backup.cistern.dev/maintain
+	// that was last acted on.
+	// +optional
+	LastMaintainRequest string `json:"lastMaintainRequest,omitempty"`
+	// DamagedBackups is the number of backups in which verification found damage.
+	// +optional
+	DamagedBackups int32 `json:"damagedBackups,omitempty"`
+	// Conditions holds Ready and Verified.
+	// +optional
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// BackupRepositoryList is a list of BackupRepositories.
+// +kubebuilder:object:root=true
+type BackupRepositoryList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []BackupRepository `json:"items"`
+}

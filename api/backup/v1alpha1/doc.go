@@ -1,0 +1,31 @@
+// Package v1alpha1 describes backups of volumes, and the repositories, schedules
+// and exports around them. A restore has no kind of its own: it is a
+// PersistentVolumeClaim whose dataSourceRef names a VolumeBackup.
+//
+// +kubebuilder:object:generate=true
+// +groupName=backup.cistern.dev
+package v1alpha1
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+//go:generate sh -c "$(../../../tools/find controller-gen) object crd paths=. output:crd:dir=../../../deploy/crds"
+
+// GroupVersion names this API.
+var GroupVersion = schema.GroupVersion{Group: "backup.cistern.dev", Version: "v1alpha1"}
+
+// AddToScheme registers this API's kinds.
+func AddToScheme(scheme *runtime.Scheme) error {
+	scheme.AddKnownTypes(GroupVersion,
+		&BackupRepository{}, &BackupRepositoryList{},
+		&VolumeBackup{}, &VolumeBackupList{},
+		&VolumeGroupBackup{}, &VolumeGroupBackupList{},
+		&BackupSchedule{}, &BackupScheduleList{},
+		&SnapshotExport{}, &SnapshotExportList{},
+	)
+	metav1.AddToGroupVersion(scheme, GroupVersion)
+	return nil
+}

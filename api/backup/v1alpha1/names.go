@@ -1,0 +1,36 @@
+package v1alpha1
+
+// Labels and annotations that people set or select by.
+const (
+	// PassphraseLabel must be on a Secret, with any value, for a repository to
+	// read a passphrase from it.
+	PassphraseLabel = "cistern.dev/passphrase"
+	// ScheduleLabel names the BackupSchedule whose retention applies to a backup.
+	ScheduleLabel = "backup.cistern.dev/schedule"
+	// SyncAnnotation makes a BackupRepository read its bucket again whenever its value changes.
+	SyncAnnotation = "backup.cistern.dev/sync"
+	// MaintainAnnotation makes a BackupRepository prune and verify whenever its value changes.
+	MaintainAnnotation = "backup.cistern.dev/maintain"
+	// RestoreFailedAnnotation on a PersistentVolumeClaim says why its restore
+	// failed. Removing it starts the restore again.
+	RestoreFailedAnnotation = "backup.cistern.dev/restore-failed"
+	// WorkLabel is on every temporary object. Its value is the UID of the backup,
+	// export, claim or repository that the object serves.
+	WorkLabel = "backup.cistern.dev/work"
+	// BaseLabel is on snapshots that are kept as the base for changed block
+	// tracking. Its value is the UID of the repository.
+	BaseLabel = "backup.cistern.dev/base-for"
+)
+
+// Finalizer holds an object until its temporary objects are gone and its
+// deletion policy has been carried out.
+const Finalizer = "backup.cistern.dev/protection"
+
+// Condition types.
+const (
+	// ConditionReady is true when a repository is open, a schedule is running, a
+	// backup can be restored or an export is written. Otherwise it says why not.
+	ConditionReady = "Ready"
+	// ConditionVerified is the outcome of a repository's last pruning and verification.
+	ConditionVerified = "Verified"
+)

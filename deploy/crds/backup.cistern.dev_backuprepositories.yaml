@@ -1,0 +1,264 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: backuprepositories.backup.cistern.dev
+spec:
+  group: backup.cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: BackupRepository
+    listKind: BackupRepositoryList
+    plural: backuprepositories
+    shortNames:
+    - brepo
+    singular: backuprepository
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.bucketClaimName
+      name: Claim
+      type: string
+    - jsonPath: .status.backups
+      name: Backups
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Verified")].status
+      name: Verified
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          BackupRepository is an encrypted store of backups in a claimed bucket. It
+          creates the store or opens the one that is there, and shows the backups that
+          it finds as VolumeBackups and VolumeGroupBackups. Deleting it deletes no backup.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Spec says where the store is and how to open it.
+            properties:
+              bucketAccessClassName:
+                description: |-
+                  BucketAccessClassName names the class of the repository's own BucketAccess.
+                  Its authentication type must be Key. Immutable.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                x-kubernetes-validations:
+                - message: bucketAccessClassName is immutable
+                  rule: self == oldSelf
+              bucketClaimName:
+                description: |-
+                  BucketClaimName names the BucketClaim that holds the store. Its Bucket must
+                  have the deletion policy Retain, and its objects must not expire. Immutable.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                x-kubernetes-validations:
+                - message: bucketClaimName is immutable
+                  rule: self == oldSelf
+              passphraseSecretRef:
+                description: |-
+                  PassphraseSecretRef says where the passphrase is. Keep a copy outside the
+                  cluster: without it no backup can be read.
+                properties:
+                  key:
+                    default: passphrase
+                    description: Key is the key that holds the passphrase. Line endings
+                      at its end are not part of it.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                  name:
+                    description: Name is the Secret's name. It must have the label
+                      cistern.dev/passphrase.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - name
+                type: object
+              prefix:
+                description: |-
+                  Prefix is the folder of the bucket that holds the store. The default is the
+                  bucket's root. Immutable.
+                maxLength: 256
+                type: string
+                x-kubernetes-validations:
+                - message: prefix must be folder names of letters, digits, '.', '_'
+                    and '-', separated by '/', none starting with '.'
+                  rule: self.matches('^([A-Za-z0-9_-][A-Za-z0-9._-]*(/|$))*$')
+              pruneSchedule:
+                description: |-
+                  PruneSchedule says, as a cron expression in UTC, when to free the space of
+                  deleted backups and check every backup's metadata. The default is once a
+                  day, and "never" turns it off.
+                maxLength: 128
+                type: string
+              readOnly:
+                default: false
+                description: ReadOnly opens the store with keys that cannot write,
+                  for restores only. Immutable.
+                type: boolean
+                x-kubernetes-validations:
+                - message: readOnly is immutable
+                  rule: self == oldSelf
+              syncInterval:
+                default: 5m
+                description: SyncInterval is how often the bucket is read for backups
+                  that have no object.
+                type: string
+                x-kubernetes-validations:
+                - message: syncInterval must be a duration of 10s or more, such as
+                    5m
+                  rule: duration(self) >= duration('10s')
+              verifySchedule:
+                description: |-
+                  VerifySchedule says, as a cron expression in UTC, when to read and check all
+                  stored data. The default is once a week, and "never" turns it off.
+                maxLength: 128
+                type: string
+            required:
+            - bucketAccessClassName
+            - bucketClaimName
+            - passphraseSecretRef
+            type: object
+            x-kubernetes-validations:
+            - message: prefix is immutable
+              rule: has(self.prefix) == has(oldSelf.prefix) && (!has(self.prefix)
+                || self.prefix == oldSelf.prefix)
+          status:
+            description: Status says what was found in the store.
+            properties:
+              backups:
+                description: Backups is the number of volume backups in the store.
+                format: int32
+                type: integer
+              conditions:
+                description: Conditions holds Ready and Verified.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              damagedBackups:
+                description: DamagedBackups is the number of backups in which verification
+                  found damage.
+                format: int32
+                type: integer
+              lastMaintainRequest:
+                description: |-
+                  LastMaintainRequest is the value of the annotation backup.cistern.dev/maintain
+                  that was last acted on.
+                type: string
+              lastPruneTime:
+                description: LastPruneTime is when pruning last ran.
+                format: date-time
+                type: string
+              lastSyncTime:
+                description: LastSyncTime is when the bucket was last read.
+                format: date-time
+                type: string
+              lastVerifyTime:
+                description: LastVerifyTime is when a check of all stored data last
+                  ran.
+                format: date-time
+                type: string
+              repositoryID:
+                description: |-
+                  RepositoryID identifies the store. Once it is set, a bucket with no store
+                  or with another one is reported, and no new store is created.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,385 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: volumebackups.backup.cistern.dev
+spec:
+  group: backup.cistern.dev
+  names:
+    categories:
+    - cistern
+    kind: VolumeBackup
+    listKind: VolumeBackupList
+    plural: volumebackups
+    shortNames:
+    - vb
+    singular: volumebackup
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.volume.claimName
+      name: Claim
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.progress
+      name: Progress
+      type: string
+    - jsonPath: .status.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.size
+      name: Size
+      type: string
+    - jsonPath: .status.bytesRead
+      name: Read
+      type: integer
+    - jsonPath: .status.bytesStored
+      name: Stored
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.snapshotTime
+      name: Taken
+      type: date
+    - jsonPath: .spec.repositoryName
+      name: Repository
+      priority: 1
+      type: string
+    - jsonPath: .status.fallbackReason
+      name: Fallback
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          VolumeBackup is one backup of one volume. To restore it, name it in the
+          dataSourceRef of a new PersistentVolumeClaim.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Spec says what to back up, and where to.
+            properties:
+              deletionPolicy:
+                default: Retain
+                description: |-
+                  DeletionPolicy says whether deleting this object deletes the data. Deleting
+                  its namespace or its CRD never does. A member of a group goes only with its group.
+                enum:
+                - Retain
+                - Delete
+                type: string
+              full:
+                description: Full stores everything again and reuses nothing from
+                  earlier backups. Immutable.
+                type: boolean
+              hold:
+                description: Hold keeps the data from retention and from the deletion
+                  policy.
+                type: boolean
+              repositoryName:
+                description: RepositoryName names the BackupRepository that stores
+                  the backup. Immutable.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                x-kubernetes-validations:
+                - message: repositoryName is immutable
+                  rule: self == oldSelf
+              source:
+                description: Source is what to back up. Immutable.
+                properties:
+                  backupID:
+                    description: BackupID names a backup that is already in the repository,
+                      as VOLUME/BACKUP.
+                    maxLength: 507
+                    pattern: ^[A-Za-z0-9][A-Za-z0-9._:@+-]*/[A-Za-z0-9][A-Za-z0-9._:@+-]*$
+                    type: string
+                  persistentVolumeClaimName:
+                    description: PersistentVolumeClaimName names a claim to snapshot
+                      and back up.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  volumeSnapshotName:
+                    description: VolumeSnapshotName names an existing snapshot to
+                      back up. It is left in place.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: source is immutable
+                  rule: self == oldSelf
+                - message: set exactly one of persistentVolumeClaimName, volumeSnapshotName
+                    and backupID
+                  rule: '[has(self.persistentVolumeClaimName), has(self.volumeSnapshotName),
+                    has(self.backupID)].exists_one(set, set)'
+              volumeSnapshotClassName:
+                description: |-
+                  VolumeSnapshotClassName names the class with which a claim is snapshotted.
+                  The default is the default class of the volume's driver, or its only one. Immutable.
+                maxLength: 253
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+            required:
+            - repositoryName
+            - source
+            type: object
+            x-kubernetes-validations:
+            - message: volumeSnapshotClassName applies only to source.persistentVolumeClaimName
+              rule: '!has(self.volumeSnapshotClassName) || has(self.source.persistentVolumeClaimName)'
+            - message: volumeSnapshotClassName is immutable
+              rule: has(self.volumeSnapshotClassName) == has(oldSelf.volumeSnapshotClassName)
+                && (!has(self.volumeSnapshotClassName) || self.volumeSnapshotClassName
+                == oldSelf.volumeSnapshotClassName)
+            - message: full is immutable
+              rule: (has(self.full) && self.full) == (has(oldSelf.full) && oldSelf.full)
+          status:
+            description: Status says how far the backup has come and what it holds.
+            properties:
+              backupID:
+                description: |-
+                  BackupID is the backup's name in the repository, as the `cistern volume`
+                  commands take it: VOLUME/BACKUP.
+                type: string
+              bytesRead:
+                description: BytesRead is how much was read from the volume.
+                format: int64
+                type: integer
+              bytesStored:
+                description: BytesStored is how much was added to the bucket.
+                format: int64
+                type: integer
+              conditions:
+                description: |-
+                  Conditions holds Ready, which is true once the data is safe in the bucket,
+                  and otherwise says what the work waits for or why it failed.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              fallbackReason:
+                description: FallbackReason says why a faster mode was not used.
+                type: string
+              manifestID:
+                description: ManifestID identifies the stored backup. Unlike a name,
+                  it is never used again.
+                type: string
+              mode:
+                description: |-
+                  Mode is what was read: the changed blocks (delta), the allocated ones
+                  (allocated) or all (scan). Only changed blocks are stored in any mode.
+                enum:
+                - delta
+                - allocated
+                - scan
+                type: string
+              phase:
+                description: Phase is how far the work has come. Completed and Failed
+                  are final.
+                enum:
+                - Pending
+                - Snapshotting
+                - Queued
+                - Cloning
+                - Transferring
+                - CleaningUp
+                - Completed
+                - Failed
+                type: string
+              progress:
+                description: Progress is the share that is done, such as "42%".
+                type: string
+              protectedUntil:
+                description: ProtectedUntil is when the first object lock on the backup's
+                  data lapses.
+                format: date-time
+                type: string
+              resumed:
+                description: Resumed is true if the backup carried on from an interrupted
+                  mover's work.
+                type: boolean
+              size:
+                anyOf:
+                - type: integer
+                - type: string
+                description: Size is the size of the volume, and the least that a
+                  restore must request.
+                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                x-kubernetes-int-or-string: true
+              snapshotTime:
+                description: SnapshotTime is the moment whose data the backup holds.
+                format: date-time
+                type: string
+              timeline:
+                description: Timeline says when each step ended.
+                properties:
+                  admitted:
+                    description: Admitted is when the run left the queue and asked
+                      for a clone and a mover.
+                    format: date-time
+                    type: string
+                  cleanedUp:
+                    description: CleanedUp is when the last temporary object was gone.
+                    format: date-time
+                    type: string
+                  cloneBound:
+                    description: CloneBound is when the clone of the snapshot had
+                      been provisioned.
+                    format: date-time
+                    type: string
+                  confirmed:
+                    description: Confirmed is when the controller learnt that the
+                      data is in the bucket.
+                    format: date-time
+                    type: string
+                  snapshotReady:
+                    description: SnapshotReady is when the snapshot became usable.
+                    format: date-time
+                    type: string
+                  started:
+                    description: Started is when everything that the run needs was
+                      found.
+                    format: date-time
+                    type: string
+                  transferFinished:
+                    description: TransferFinished is when that mover finished, by
+                      its node's clock.
+                    format: date-time
+                    type: string
+                  transferStarted:
+                    description: TransferStarted is when the mover that succeeded
+                      started, by its node's clock.
+                    format: date-time
+                    type: string
+                type: object
+              volume:
+                description: Volume describes the volume that was backed up.
+                properties:
+                  accessModes:
+                    description: AccessModes are the claim's access modes.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  claimName:
+                    description: ClaimName is the claim's name.
+                    type: string
+                  claimUID:
+                    description: ClaimUID is the claim's UID. It is empty for a snapshot
+                      whose claim was gone.
+                    type: string
+                  clusterID:
+                    description: ClusterID is the UID of the kube-system namespace
+                      of the volume's cluster.
+                    type: string
+                  filesystem:
+                    description: |-
+                      Filesystem is the type of a Filesystem volume, such as ext4. Without it the
+                      backup can be restored only as Block.
+                    type: string
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels are the claim's labels.
+                    type: object
+                  namespace:
+                    description: Namespace is the claim's namespace.
+                    type: string
+                  storageClassName:
+                    description: StorageClassName is the claim's class.
+                    type: string
+                  volumeMode:
+                    description: VolumeMode is Block or Filesystem.
+                    type: string
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    selectableFields:
+    - jsonPath: .status.volume.claimName
+    served: true
+    storage: true
+    subresources:
+      status: {}
