@@ -1,0 +1,62 @@
+// Package reconcile is the frame that every controller shares. A controller
+// supplies one step function; the frame reads the object, writes its status
+// once, and turns the step's result into a condition, an event and a requeue.
+package reconcile
+
+import (
+	"fmt"
+	"time"
+)
+
+type haltKind int
+
+const (
+	waiting haltKind = iota
+	stalled
+	failed
+)
+
+// Halt is an error that says why a step stopped short. Its reason and message
+// become the Ready condition, so the message is for the object's owner and
+// stays the same from one try to the next.
+type Halt struct {
+	Reason  string
+	Message string
+
+	kind     haltKind
+	after    time.Duration
+	harmless bool
+}
+
+// Waiting means that something is not there yet. A watch ends the wait.
+func Waiting(reason, format string, args ...any) *Halt {
+	return &Halt{kind: waiting, Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Stalled means that trying again is no use until someone changes something.
+func Stalled(reason, format string, args ...any) *Halt {
+	return &Halt{kind: stalled, Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Failed means that the step is tried again, with backoff.
+func Failed(reason, format string, args ...any) *Halt {
+	return &Halt{kind: failed, Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// After also runs the step again after d, for causes that no watch reports.
+func (h *Halt) After(d time.Duration) *Halt {
+	h.after = d
+	return h
+}
+
+// Harmless marks a halt that does not make a ready object unusable. Ready then
+// stays True, and shows the halt's reason and message.
+func (h *Halt) Harmless() *Halt {
+	h.harmless = true
+	return h
+}
+
+// IsWaiting tells a wait from a failure.
+func (h *Halt) IsWaiting() bool { return h.kind == waiting }
+
+func (h *Halt) Error() string { return h.Message }
