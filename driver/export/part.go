@@ -1,0 +1,110 @@
+package export
+
+import (
+	"bufio"
+	"bytes"
+	"crypto/md5" //nolint:gosec // S3's transfer checksum, which locked buckets require.
+	"encoding/base64"
+	"errors"
+	"hash"
+	"io"
+	"sync"
+
+	"github.com/minio/minio-go/v7"
+)
+
+// part is one part of an upload. A small one holds its bytes. A large one holds
+// only where they came from and their MD5, by which the server refuses a second
+// reading that differs from the first.
+type part struct {
+	result      *minio.CompletePart
+	size, limit int64
+	md5         hash.Hash
+	buffer      []byte
+	segments    []segment
+}
+
+type segment struct {
+	origin         io.ReaderAt
+	offset, length int64
+}
+
+func newLargePart(result *minio.CompletePart, limit int64) *part {
+	return &part{result: result, limit: limit, md5: md5.New()} //nolint:gosec // As above.
+}
+
+func newSmallPart(result *minio.CompletePart, buffer []byte) *part {
+	p := newLargePart(result, int64(len(buffer)))
+	p.buffer = buffer
+	return p
+}
+
+func (p *part) room() int64 { return p.limit - p.size }
+
+func (p *part) add(data []byte, origin io.ReaderAt, offset int64) {
+	length := int64(len(data))
+	p.size += length
+	if p.buffer != nil {
+		copy(p.buffer[p.size-length:], data)
+		return
+	}
+	p.md5.Write(data)
+	if n := len(p.segments); n > 0 {
+		if last := &p.segments[n-1]; last.origin == origin && last.offset+last.length == offset {
+			last.length += length
+			return
+		}
+	}
+	p.segments = append(p.segments, segment{origin, offset, length})
+}
+
+// open returns the part's body and its Content-MD5.
+func (p *part) open() (io.ReadSeeker, string) {
+	var body io.ReadSeeker
+	if p.buffer != nil {
+		p.md5.Write(p.buffer[:p.size])
+		body = bytes.NewReader(p.buffer[:p.size])
+	} else {
+		body = &replay{segments: p.segments}
+	}
+	return body, base64.StdEncoding.EncodeToString(p.md5.Sum(nil))
+}
+
+// replay reads segments from their origins, in large reads.
+type replay struct {
+	segments []segment
+	// mu guards reader: the transport may still be reading for a failed attempt.
+	mu     sync.Mutex
+	reader io.Reader
+}
+
+func (r *replay) Read(p []byte) (int, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.reader == nil {
+		sections := make([]io.Reader, len(r.segments))
+		for i, s := range r.segments {
+			sections[i] = io.NewSectionReader(s.origin, s.offset, s.length)
+		}
+		r.reader = bufio.NewReaderSize(io.MultiReader(sections...), chunkSize)
+	}
+	return r.reader.Read(p)
+}
+
+// Seek rewinds, which is what lets the S3 client retry.
+func (r *replay) Seek(offset int64, whence int) (int64, error) {
+	if offset != 0 || whence != io.SeekStart {
+		return 0, errors.ErrUnsupported
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.reader = nil
+	return 0, nil
+}
+
+type zeroReader struct{}
+
+func (zeroReader) ReadAt(p []byte, _ int64) (int, error) {
+	clear(p)
+	return len(p), nil
+}
