@@ -1,0 +1,59 @@
+// Package control is how tests steer the test CSI driver and see what it holds.
+//
+// Every volume belongs to the tenant that its StorageClass names, and a
+// snapshot to its volume's, so tests that run at once do not disturb each other.
+package control
+
+import "google.golang.org/grpc/codes"
+
+const (
+	// DriverName is the CSI driver's name.
+	DriverName = "loop.test.cistern.dev"
+	// TenantParameter is the StorageClass parameter that names a tenant.
+	TenantParameter = "tenant"
+	// Port serves PUT /tenants/NAME, which takes Faults, and GET, which returns a Report.
+	Port = "8080"
+)
+
+// A Step is a piece of the driver's work that can be made to wait.
+type Step string
+
+// The steps, in the order in which a backup meets them.
+const (
+	Snapshot  Step = "snapshot"
+	Provision Step = "provision"
+	Publish   Step = "publish"
+	// Stream waits before it sends the first range at or beyond Faults.HoldOffset.
+	Stream    Step = "stream"
+	Unpublish Step = "unpublish"
+)
+
+// Faults say how the driver misbehaves. The zero value is a healthy driver.
+type Faults struct {
+	// Hold makes a step wait until the faults are replaced.
+	Hold       Step
+	HoldOffset int64
+	// AttachLimit refuses new attachments with ResourceExhausted.
+	AttachLimit bool
+	// Granularity widens ranges to multiples of this many bytes.
+	Granularity int64
+	// OmitChanges leaves all but the first range out of a delta.
+	OmitChanges bool
+	// CutAfter breaks each stream after this many ranges.
+	CutAfter int
+	// DeltaError and AllocatedError are returned in place of ranges.
+	DeltaError, AllocatedError codes.Code
+}
+
+// A Report is what the driver holds and has seen for one tenant.
+type Report struct {
+	Volumes, Snapshots []string
+	// Held counts the calls that wait at Faults.Hold now.
+	Held int
+	// RefusedAttachments counts the attachments refused for Faults.AttachLimit.
+	RefusedAttachments int
+	// StreamOffsets has the starting offset of each authorized request for ranges.
+	StreamOffsets []int64
+	// Tokens has the token of each of those requests.
+	Tokens []string
+}
