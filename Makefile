@@ -1,0 +1,58 @@
+# Cistern is one static binary, so nothing here needs a C compiler.
+export CGO_ENABLED := 0
+export AWS_EC2_METADATA_DISABLED := true
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+LDFLAGS = -s -w -X main.version=$(VERSION)
+# Tests run programs that Go's test cache cannot see change.
+GO_TEST = go test -count=1 -timeout=30m $(TESTFLAGS)
+
+.DEFAULT_GOAL := help
+.PHONY: help build demo up tools test test-system lint generate bench image e2e-kind clean
+
+help: ## List these targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build bin/cistern, and bin/kubectl-cistern for kubectl to find
+	go build -ldflags '$(LDFLAGS)' -o bin/cistern ./cmd/cistern
+	ln -sf cistern bin/kubectl-cistern
+
+demo: ## Show buckets, keys and a volume backup on a throwaway local stack
+	@go run ./e2e/demo
+
+up: ## Run that stack until Ctrl-C, for use with kubectl
+	@go run ./e2e/demo -stay
+
+# Fetching first keeps a slow first build out of the tests' timeouts.
+tools:
+	@for name in etcd kube-apiserver kube-controller-manager minio helm; do tools/find $$name >/dev/null || exit; done
+
+test: tools ## Run the tests that need neither root nor Docker
+	$(GO_TEST) ./...
+
+# Only packages with such tests are run, since the others would repeat "make test".
+test-system: tools ## Run the tests that need root and Debian packages (see CONTRIBUTING.md)
+	@for name in minio-next weed; do tools/find $$name >/dev/null || exit; done
+	$(GO_TEST) -tags system $$(git grep --untracked -l '^//go:build.*system' -- '*_test.go' | sed 's|^|./|; s|/[^/]*$$||' | sort -u)
+
+lint: ## Check the Go code, the chart and the workflows
+	"$$(tools/find golangci-lint)" run
+	"$$(tools/find helm)" lint --strict --quiet --kube-version 1.34.0 deploy/chart --values deploy/kind/values.yaml
+	"$$(tools/find actionlint)"
+
+generate: ## Rewrite all generated code, manifests and reference pages
+	go generate ./...
+	deploy/kustomize/generate.sh
+
+bench: ## Run every bench-* target, one after another
+	@for target in $$(sed -n 's/^\(bench-[a-z-]*\):.*/\1/p' Makefile); do $(MAKE) $$target || exit; done
+
+ARCH ?= amd64,arm64
+image: ## Build images into dist/, or push them with IMAGE=REGISTRY/cistern:TAG
+	go run ./deploy/image -version '$(VERSION)' -arch '$(ARCH)' $(if $(IMAGE),-push '$(IMAGE)')
+
+e2e-kind: ## Run the chart's end-to-end tests in a kind cluster (needs Docker)
+	deploy/kind/run.sh $(GO_TEST) -tags e2e ./e2e/cluster
+
+clean: ## Remove what was built in this checkout
+	rm -rf bin dist
