@@ -1,0 +1,241 @@
+package driver
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/cistern-storage/cistern/driver/internal/backend"
+	"github.com/cistern-storage/cistern/driver/internal/params"
+	"github.com/cistern-storage/cistern/driver/internal/records"
+	"github.com/cistern-storage/cistern/internal/cosiext"
+)
+
+type bucketRecord = records.Record[records.Bucket]
+
+// bucketRequest is a checked call about one bucket.
+type bucketRequest struct {
+	params.Bucket
+	id     string
+	caller records.Owner
+	ext    cosiext.Request
+}
+
+func ownerOf(ext cosiext.Request) records.Owner {
+	return records.Owner{Bucket: ext.Bucket, Namespace: ext.Namespace, Claim: ext.Name}
+}
+
+// checkBucketID stands before every use of a bucket's name, so that nothing reaches the state bucket.
+func (d *Driver) checkBucketID(id string) error {
+	if id == d.options.stateBucket {
+		return refuse(codes.InvalidArgument, "the name %s is reserved for the driver's own records: use another", id)
+	}
+	return invalid(params.CheckBucketName(id))
+}
+
+func (d *Driver) bucketID(object string, parameters map[string]string, ext cosiext.Request) (string, error) {
+	b, err := params.ParseBucket(parameters, nil, d.backend.Unsupported)
+	if err != nil {
+		return "", invalid(err)
+	}
+	id, err := b.Name(object, ext.Namespace, ext.Name)
+	if err != nil {
+		return "", invalid(err)
+	}
+	return id, d.checkBucketID(id)
+}
+
+func (d *Driver) bucketRequest(id string, parameters map[string]string, ext cosiext.Request) (bucketRequest, error) {
+	b, err := params.ParseBucket(parameters, ext.Overrides, d.backend.Unsupported)
+	if err != nil {
+		return bucketRequest{}, invalid(err)
+	}
+	return bucketRequest{Bucket: b, id: id, caller: ownerOf(ext), ext: ext}, d.checkBucketID(id)
+}
+
+func (d *Driver) requireBucket(ctx context.Context, id string) error {
+	exists, err := d.backend.Buckets.Exists(ctx, id)
+	if err == nil && !exists {
+		return refuse(codes.NotFound, "bucket %s is not on the back end, and the driver will not make an empty one in its place: "+
+			"restore it there, or delete the claim and make a new one", id)
+	}
+	return err
+}
+
+func (d *Driver) ensureBucket(ctx context.Context, req bucketRequest) error {
+	return d.records.Buckets.Update(ctx, req.id, func(ctx context.Context, r *bucketRecord) error {
+		if req.ext.RepairOnly {
+			return d.repairBucket(ctx, r, req)
+		}
+		return d.createBucket(ctx, r, req)
+	})
+}
+
+func (d *Driver) createBucket(ctx context.Context, r *bucketRecord, req bucketRequest) error {
+	if !r.Exists() {
+		if err := d.reserveName(ctx, r, req); err != nil {
+			return err
+		}
+	}
+	switch {
+	case r.Value.Owner != req.caller || r.Value.Phase == records.Found:
+		return d.nameInUse(r.Value.Owner, req)
+	case r.Value.Phase == records.Created:
+		return d.repairBucket(ctx, r, req)
+	}
+	err := d.backend.Buckets.Create(ctx, req.id, req.ObjectLock != nil)
+	if errors.Is(err, backend.ErrNameTaken) {
+		if err := r.Delete(ctx); err != nil {
+			return err
+		}
+		return nameTaken(req.id)
+	}
+	if err != nil {
+		return err
+	}
+	if err := d.applySettings(ctx, r, req); err != nil {
+		return err
+	}
+	r.Value.Phase = records.Created
+	return r.Save(ctx)
+}
+
+// reserveName records the owner before the bucket exists, so that no crash leaves a bucket without one.
+func (d *Driver) reserveName(ctx context.Context, r *bucketRecord, req bucketRequest) error {
+	switch exists, err := d.backend.Buckets.Exists(ctx, req.id); {
+	case errors.Is(err, backend.ErrNameTaken):
+		return nameTaken(req.id)
+	case err != nil:
+		return err
+	case exists:
+		return refuse(codes.AlreadyExists, "bucket %s exists, and the driver has no record of making it: "+
+			"choose another name, or ask an administrator for a Bucket with that existingBucketID", req.id)
+	}
+	r.Value = records.Bucket{
+		Driver: d.options.Name, Owner: req.caller, Phase: records.Creating,
+		Parameters: req.InForce, ParametersFrom: req.caller.Bucket,
+	}
+	return r.Save(ctx)
+}
+
+func nameTaken(id string) error {
+	return refuse(codes.AlreadyExists, "cannot make bucket %s: %v; choose another name", id, backend.ErrNameTaken)
+}
+
+// nameInUse does not say whose the name is: its reader may be another tenant.
+func (d *Driver) nameInUse(owner records.Owner, req bucketRequest) error {
+	advice := "belongs to another claim: choose another name"
+	if sameClaim(owner, req.caller) {
+		advice = "was made for an earlier claim of this name: an administrator can bind it again with `cistern adopt`"
+	}
+	return refuse(codes.AlreadyExists, "bucket %s %s. If that bucket is gone for good, an administrator frees the name by removing buckets/%s from the state bucket",
+		req.id, advice, req.id)
+}
+
+func sameClaim(a, b records.Owner) bool { return a.Namespace == b.Namespace && a.Claim == b.Claim }
+
+// repairBucket serves any Bucket object that names the bucket. Its settings
+// follow the claim that it was made for, also in a rebuilt cluster where the
+// Bucket object is another. Whoever else names it only uses it.
+func (d *Driver) repairBucket(ctx context.Context, r *bucketRecord, req bucketRequest) error {
+	if err := d.requireBucket(ctx, req.id); err != nil {
+		return err
+	}
+	switch owner := r.Value.Owner; {
+	case !r.Exists():
+		if name, _ := req.Name(req.caller.Bucket, req.caller.Namespace, req.caller.Claim); len(req.InForce) == 0 && name != req.id {
+			return nil
+		}
+		// Either there are settings to keep track of, or this Bucket's record was
+		// lost, and its deletion must not pass for that of a refused Bucket.
+		r.Value = records.Bucket{Driver: d.options.Name, Owner: req.caller, Phase: records.Found}
+	case owner.Claim != "" && !sameClaim(owner, req.caller):
+		if len(req.ext.Overrides) > 0 {
+			return refuse(codes.InvalidArgument, "the settings of bucket %s follow the claim that it was made for: put the overrides on that claim's Bucket", req.id)
+		}
+		return nil
+	case len(req.InForce) == 0 && r.Value.ParametersFrom != req.caller.Bucket:
+		return nil
+	}
+	return d.applySettings(ctx, r, req)
+}
+
+// applySettings takes back what was dropped, then records, then applies, so the record always covers what is set.
+func (d *Driver) applySettings(ctx context.Context, r *bucketRecord, req bucketRequest) error {
+	if r.Value.ParametersFrom == req.caller.Bucket {
+		if err := d.configure(ctx, req.id, req.Undo(r.Value.Parameters)); err != nil {
+			return err
+		}
+	}
+	r.Value.Parameters, r.Value.ParametersFrom = req.InForce, req.caller.Bucket
+	if err := r.Save(ctx); err != nil {
+		return err
+	}
+	req.Private = r.Value.Phase != records.Found
+	return d.configure(ctx, req.id, req.Settings)
+}
+
+func (d *Driver) configure(ctx context.Context, id string, s backend.Settings) error {
+	if err := d.backend.Buckets.Configure(ctx, id, s); err != nil || s.Quota == nil {
+		return err
+	}
+	return d.backend.Quotas.SetQuota(ctx, id, *s.Quota)
+}
+
+// errNotOwner is the outcome of deleting a bucket that was made for somebody else. Nothing was touched.
+var errNotOwner = errors.New("the driver has no record of making it for this Bucket")
+
+func (d *Driver) deleteBucket(ctx context.Context, id string, parameters map[string]string, ext cosiext.Request) error {
+	if d.checkBucketID(id) != nil {
+		return errNotOwner
+	}
+	return d.records.Buckets.Update(ctx, id, func(ctx context.Context, r *bucketRecord) error {
+		if !r.Exists() || r.Value.Owner != ownerOf(ext) {
+			return errNotOwner
+		}
+		exists, err := d.backend.Buckets.Exists(ctx, id)
+		switch {
+		case errors.Is(err, backend.ErrNameTaken) && r.Value.Phase == records.Creating:
+		case err != nil:
+			return err
+		case exists && r.Value.Phase == records.Found:
+			return cannotDelete(id)
+		case exists:
+			if err := d.removeBucket(ctx, id, parameters, ext); err != nil {
+				return err
+			}
+		}
+		return r.Delete(ctx)
+	})
+}
+
+func cannotDelete(id string) error {
+	return refuse(codes.FailedPrecondition, "bucket %s stays, because %v: delete it on the back end, or set the Bucket's deletionPolicy to Retain", id, errNotOwner)
+}
+
+func (d *Driver) removeBucket(ctx context.Context, id string, parameters map[string]string, ext cosiext.Request) error {
+	err := d.backend.Buckets.Delete(ctx, id)
+	if !errors.Is(err, backend.ErrNotEmpty) {
+		return err
+	}
+	purge, err := params.DeleteContents(parameters, ext.Overrides)
+	if err != nil {
+		return invalid(err)
+	}
+	if !purge {
+		return refuse(codes.FailedPrecondition, "bucket %s is not empty, so it stays: remove its objects and their versions, "+
+			"or have an administrator annotate the Bucket override.cistern.dev/deleteContents=true to delete them, "+
+			"or set its deletionPolicy to Retain to keep them", id)
+	}
+	if err = d.backend.Buckets.Empty(ctx, id); err == nil {
+		err = d.backend.Buckets.Delete(ctx, id)
+	}
+	switch {
+	case errors.Is(err, backend.ErrLocked):
+		return refuse(codes.FailedPrecondition, "bucket %s stays while %v: wait until their retention ends, or set the Bucket's deletionPolicy to Retain", id, err)
+	case errors.Is(err, backend.ErrNotEmpty):
+		return refuse(codes.FailedPrecondition, "bucket %s still has objects after it was emptied: stop whatever writes to it or holds its objects", id)
+	}
+	return err
+}

@@ -1,0 +1,116 @@
+// Package backend says what the driver needs of an object store. Its
+// sub-packages provide that for each kind of server.
+//
+// Every method is idempotent and reads before it writes, so a call that finds
+// nothing wrong changes nothing. Removing what is absent succeeds.
+package backend
+
+import (
+	"context"
+
+	"github.com/minio/minio-go/v7/pkg/cors"
+
+	"github.com/cistern-storage/cistern/driver/internal/policy"
+)
+
+// Backend is one object store. The optional parts are nil where the server lacks them.
+type Backend struct {
+	Buckets Buckets
+	Users   Users
+
+	Quotas          Quotas
+	ServiceAccounts ServiceAccounts
+
+	// Unsupported lists the BucketClass parameters that the server cannot honour.
+	Unsupported []string
+	// Warning is what an administrator must know before relying on the server.
+	Warning string
+}
+
+// Buckets manages buckets.
+type Buckets interface {
+	// Exists is false only if the server said so. It may return ErrNameTaken.
+	Exists(ctx context.Context, bucket string) (bool, error)
+	// Create may return ErrNameTaken.
+	Create(ctx context.Context, bucket string, objectLock bool) error
+	// Configure applies all settings but the quota.
+	Configure(ctx context.Context, bucket string, settings Settings) error
+	// Empty removes all objects, versions and unfinished uploads. It may return ErrLocked.
+	Empty(ctx context.Context, bucket string) error
+	// Delete returns ErrNotEmpty rather than remove data.
+	Delete(ctx context.Context, bucket string) error
+}
+
+// Users manages identities. Each has one key: a rotation makes a new user, so
+// that the one in use is never touched.
+type Users interface {
+	// NewKey returns a random key for a user, or none if the server picks keys.
+	NewKey(user string) Key
+	// Ensure makes the user exist with no other key and no other rights. A
+	// server that picks keys makes one if u.Key is none or lost, and passes it
+	// to record. A key that was not recorded is removed by the next call.
+	Ensure(ctx context.Context, u User, record func(Key) error) error
+	// Remove removes the user with its keys and policies.
+	Remove(ctx context.Context, user string) error
+}
+
+// Quotas limits and measures the size of buckets.
+type Quotas interface {
+	// SetQuota sets the limit in bytes. Zero is no limit.
+	SetQuota(ctx context.Context, bucket string, bytes int64) error
+	// Usage returns the server's latest figures by bucket name.
+	Usage(ctx context.Context) (map[string]Usage, error)
+}
+
+// ServiceAccounts gives rights to the holders of Kubernetes tokens, by the token's subject.
+type ServiceAccounts interface {
+	// HasRights reports whether anyone has given the subject rights.
+	HasRights(ctx context.Context, subject string) (bool, error)
+	// Fits returns ErrTooManyBuckets if one subject cannot hold all of grants.
+	Fits(grants []policy.Grant) error
+	// SetRights gives the subject exactly grants, which may be none.
+	SetRights(ctx context.Context, subject string, grants []policy.Grant) error
+}
+
+// User is an identity as it should be.
+type User struct {
+	Name   string
+	Key    Key
+	Grants []policy.Grant
+}
+
+// Key is a pair of S3 credentials.
+type Key struct {
+	ID     string `json:"id"`
+	Secret string `json:"secret"`
+}
+
+// Usage is how much a bucket holds.
+type Usage struct{ Bytes, Objects int64 }
+
+// Settings are the parts of a bucket's configuration that the driver keeps in
+// place. What is nil or false is left as it is; a pointer to zero removes a limit.
+type Settings struct {
+	// Private keeps writers from publishing objects, on a server where they could.
+	Private                   bool
+	Versioning                bool
+	ObjectLock                *ObjectLock
+	Quota                     *int64
+	ExpireAfterDays           *int
+	NoncurrentExpireAfterDays *int
+	Encryption                *Encryption
+	CORS                      []cors.Rule
+	// Tags are set and RemoveTags are removed. All others stay.
+	Tags       map[string]string
+	RemoveTags []string
+}
+
+// ObjectLock is the default retention of new objects.
+type ObjectLock struct {
+	// Mode is GOVERNANCE or COMPLIANCE.
+	Mode string
+	Days uint
+}
+
+// Encryption is the default server-side encryption of new objects.
+type Encryption struct{ Algorithm, KMSKey string }

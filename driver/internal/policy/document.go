@@ -1,0 +1,55 @@
+package policy
+
+import (
+	"encoding/json"
+	"slices"
+)
+
+// Document is an IAM policy.
+type Document struct {
+	Version   string
+	Statement []statement
+}
+
+// statement has every field that can change what an identity's policy allows,
+// so that Matches notices an edit to any of them.
+type statement struct {
+	Effect      string
+	Action      set                        `json:",omitempty"`
+	NotAction   set                        `json:",omitempty"`
+	Resource    set                        `json:",omitempty"`
+	NotResource set                        `json:",omitempty"`
+	Condition   map[string]json.RawMessage `json:",omitempty"`
+}
+
+// set is a sorted list without repeats. Policies may write one member as a bare string.
+type set []string
+
+func newSet(members []string) set {
+	return slices.Compact(slices.Sorted(slices.Values(members)))
+}
+
+func (s *set) UnmarshalJSON(data []byte) error {
+	var members []string
+	if json.Unmarshal(data, &members) != nil {
+		members = []string{""}
+		if err := json.Unmarshal(data, &members[0]); err != nil {
+			return err
+		}
+	}
+	*s = newSet(members)
+	return nil
+}
+
+// String is the document as compact JSON.
+func (d Document) String() string {
+	// Strings, and JSON that has been parsed before, always encode.
+	encoded, _ := json.Marshal(d)
+	return string(encoded)
+}
+
+// Matches reports whether stored, which a server may have reformatted, says the same as d.
+func (d Document) Matches(stored string) bool {
+	var other Document
+	return json.Unmarshal([]byte(stored), &other) == nil && other.String() == d.String()
+}

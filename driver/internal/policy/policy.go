@@ -1,0 +1,140 @@
+// Package policy turns access modes into least-privilege IAM policy documents.
+package policy
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
+
+// Mode is what may be done with one category of a bucket. The zero value is nothing.
+type Mode string
+
+// The modes, as records store them.
+const (
+	ReadOnly  Mode = "read"
+	WriteOnly Mode = "write"
+	ReadWrite Mode = "read-write"
+)
+
+// Modes holds the mode of each category.
+type Modes struct {
+	ObjectData     Mode `json:"objectData,omitempty"`
+	ObjectMetadata Mode `json:"objectMetadata,omitempty"`
+	BucketMetadata Mode `json:"bucketMetadata,omitempty"`
+}
+
+// Grant is access to one bucket. Bucket must be a valid bucket name, which
+// has none of the characters that are special in a policy.
+type Grant struct {
+	Bucket string `json:"bucket"`
+	Modes
+}
+
+// Dialect is how one server's policies differ from those of AWS.
+type Dialect struct {
+	// NoCORS leaves out the actions on CORS rules.
+	NoCORS bool
+	// UploadActions are further actions that writing objects needs.
+	UploadActions []string
+	// DenyEverywhere are actions that the server allows unless they are denied.
+	DenyEverywhere []string
+	// DenyTheRest denies what is not granted on each bucket, for a server that
+	// gives whoever wrote an object all rights to it.
+	DenyTheRest bool
+}
+
+// category lists the actions of each mode. Those in both destroy or reveal
+// what another wrote, so neither half has them alone.
+type category struct{ read, write, both []string }
+
+var (
+	objectData = category{
+		read:  []string{"s3:ListBucket", "s3:ListBucketVersions", "s3:GetObject", "s3:GetObjectVersion"},
+		write: []string{"s3:PutObject", "s3:AbortMultipartUpload", "s3:ListMultipartUploadParts"},
+		both:  []string{"s3:DeleteObject", "s3:DeleteObjectVersion", "s3:ListBucketMultipartUploads"},
+	}
+	objectMetadata = category{
+		read:  []string{"s3:GetObjectTagging"},
+		write: []string{"s3:PutObjectTagging"},
+		both:  []string{"s3:DeleteObjectTagging"},
+	}
+	bucketMetadata = category{
+		read:  []string{"s3:GetBucketTagging", "s3:GetBucketVersioning", "s3:GetLifecycleConfiguration"},
+		write: []string{"s3:PutBucketTagging"},
+	}
+	bucketCORS = category{read: []string{"s3:GetBucketCORS"}, write: []string{"s3:PutBucketCORS"}}
+)
+
+func (c category) actions(mode Mode) []string {
+	switch mode {
+	case ReadOnly:
+		return c.read
+	case WriteOnly:
+		return c.write
+	case ReadWrite:
+		return slices.Concat(c.read, c.write, c.both)
+	}
+	return nil
+}
+
+func (d Dialect) actions(m Modes) []string {
+	actions := slices.Concat(
+		[]string{"s3:GetBucketLocation"},
+		objectData.actions(m.ObjectData),
+		category{write: d.UploadActions}.actions(m.ObjectData),
+		objectMetadata.actions(m.ObjectMetadata),
+		bucketMetadata.actions(m.BucketMetadata),
+	)
+	if !d.NoCORS {
+		actions = append(actions, bucketCORS.actions(m.BucketMetadata)...)
+	}
+	return actions
+}
+
+// Document is the policy that gives exactly grants, whatever their order.
+func (d Dialect) Document(grants []Grant) Document {
+	// One statement names both a bucket and its objects: apart, some servers refuse DeleteObjects.
+	resources := map[Modes][]string{}
+	for _, g := range grants {
+		resources[g.Modes] = append(resources[g.Modes], "arn:aws:s3:::"+g.Bucket, "arn:aws:s3:::"+g.Bucket+"/*")
+	}
+	doc := Document{Version: "2012-10-17"}
+	for _, m := range slices.SortedFunc(maps.Keys(resources), compareModes) {
+		actions, on := newSet(d.actions(m)), newSet(resources[m])
+		doc.Statement = append(doc.Statement, statement{Effect: "Allow", Action: actions, Resource: on})
+		if d.DenyTheRest {
+			doc.Statement = append(doc.Statement, statement{Effect: "Deny", NotAction: actions, Resource: on})
+		}
+	}
+	if len(d.DenyEverywhere) > 0 {
+		doc.Statement = append(doc.Statement, statement{Effect: "Deny", Action: newSet(d.DenyEverywhere)})
+	}
+	return doc
+}
+
+// Split spreads grants over documents of at most limit bytes each.
+func (d Dialect) Split(grants []Grant, limit int) []Document {
+	// Grants with the same modes share a statement, so keep them together.
+	rest := slices.SortedFunc(slices.Values(grants), func(a, b Grant) int {
+		return cmp.Or(compareModes(a.Modes, b.Modes), cmp.Compare(a.Bucket, b.Bucket))
+	})
+	var docs []Document
+	for len(rest) > 0 {
+		n := 1
+		for n < len(rest) && len(d.Document(rest[:n+1]).String()) <= limit {
+			n++
+		}
+		docs = append(docs, d.Document(rest[:n]))
+		rest = rest[n:]
+	}
+	return docs
+}
+
+func compareModes(a, b Modes) int {
+	return cmp.Or(
+		cmp.Compare(a.ObjectData, b.ObjectData),
+		cmp.Compare(a.ObjectMetadata, b.ObjectMetadata),
+		cmp.Compare(a.BucketMetadata, b.BucketMetadata),
+	)
+}

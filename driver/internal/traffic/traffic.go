@@ -1,0 +1,119 @@
+// Package traffic measures the driver's requests to its back end, and slows
+// them down while the back end fails.
+package traffic
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"golang.org/x/time/rate"
+)
+
+// A failure spends from a budget. While the budget is empty, requests go out
+// at slowRate. Successes earn nothing back, so a server that throttles only
+// some of the requests gets the same relief as one that is down.
+const (
+	failureBudget     = 20
+	failuresPerSecond = 2
+	slowRate          = 10
+)
+
+// Governor is shared by all the APIs of one back end.
+type Governor struct {
+	next           http.RoundTripper
+	failures, slow *rate.Limiter
+
+	duration *prometheus.HistogramVec
+	errors   *prometheus.CounterVec
+	delayed  prometheus.Counter
+}
+
+// New governs the requests sent through next.
+func New(next http.RoundTripper, registry prometheus.Registerer) *Governor {
+	metrics := promauto.With(registry)
+	return &Governor{
+		next:     next,
+		failures: rate.NewLimiter(failuresPerSecond, failureBudget),
+		slow:     rate.NewLimiter(slowRate, 1),
+		duration: metrics.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "cistern_driver_backend_request_duration_seconds",
+			Help: "Time until the back end answered a request, or it failed.",
+		}, []string{"api", "method"}),
+		errors: metrics.NewCounterVec(prometheus.CounterOpts{
+			Name: "cistern_driver_backend_errors_total",
+			Help: "Requests that found the back end unreachable, throttling or failing.",
+		}, []string{"api", "reason"}),
+		delayed: metrics.NewCounter(prometheus.CounterOpts{
+			Name: "cistern_driver_backend_delayed_requests_total",
+			Help: "Requests held back because many had failed.",
+		}),
+	}
+}
+
+// Transport returns the transport for the API of that name.
+func (g *Governor) Transport(api string) http.RoundTripper {
+	// A series that starts at zero lets rate() see the first error.
+	for _, reason := range []string{unreachable, throttled, serverError} {
+		g.errors.WithLabelValues(api, reason)
+	}
+	return transport{g, api}
+}
+
+type transport struct {
+	*Governor
+	api string
+}
+
+func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if t.failures.Tokens() < 1 {
+		t.delayed.Inc()
+		if err := t.slow.Wait(req.Context()); err != nil {
+			return nil, err
+		}
+	}
+	start := time.Now()
+	resp, err := t.next.RoundTrip(req)
+	t.duration.WithLabelValues(t.api, req.Method).Observe(time.Since(start).Seconds())
+	if err == nil && resp.StatusCode == http.StatusBadRequest {
+		return t.badRequest(resp)
+	}
+	switch {
+	case err != nil:
+		t.failed(unreachable)
+	case resp.StatusCode == http.StatusTooManyRequests, resp.StatusCode == http.StatusServiceUnavailable:
+		t.failed(throttled)
+	case resp.StatusCode >= http.StatusInternalServerError && resp.StatusCode != http.StatusNotImplemented:
+		t.failed(serverError)
+	}
+	return resp, err
+}
+
+// badRequest looks inside a 400, which is how IAM throttles.
+func (t transport) badRequest(resp *http.Response) (*http.Response, error) {
+	body, err := io.ReadAll(resp.Body)
+	if err = errors.Join(err, resp.Body.Close()); err != nil {
+		t.failed(unreachable)
+		return nil, err
+	}
+	if bytes.Contains(body, []byte("<Code>Throttling</Code>")) {
+		t.failed(throttled)
+	}
+	resp.Body = io.NopCloser(bytes.NewReader(body))
+	return resp, nil
+}
+
+const (
+	unreachable = "unreachable"
+	throttled   = "throttled"
+	serverError = "server_error"
+)
+
+func (t transport) failed(reason string) {
+	t.errors.WithLabelValues(t.api, reason).Inc()
+	t.failures.Allow()
+}

@@ -1,0 +1,76 @@
+package driver
+
+import (
+	"context"
+	"maps"
+	"regexp"
+	"slices"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/cistern-storage/cistern/driver/internal/policy"
+	"github.com/cistern-storage/cistern/driver/internal/records"
+)
+
+// objectName has neither the colons that divide a token's subject nor the commas that divide policy names.
+var objectName = regexp.MustCompile(`^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$`)
+
+func (d *Driver) checkServiceAccount(req grantRequest) error {
+	switch {
+	case d.backend.ServiceAccounts == nil:
+		return refuse(codes.InvalidArgument, "authenticationType ServiceAccount is not supported by back end %s: use a class with authenticationType Key", d.options.backend)
+	case !objectName.MatchString(req.ext.Namespace):
+		return refuse(codes.InvalidArgument, "authenticationType ServiceAccount needs the access's namespace, which only Cistern's provisioner sends")
+	case !objectName.MatchString(req.serviceAccount):
+		return refuse(codes.InvalidArgument, "%.100q is not the name of a ServiceAccount", req.serviceAccount)
+	}
+	return nil
+}
+
+// setServiceAccountShare sets what one account adds to the rights of its
+// ServiceAccount, which may be nothing. The back end holds the sum of all shares.
+func (d *Driver) setServiceAccountShare(ctx context.Context, id string, account records.Account, grants []policy.Grant) error {
+	rights := d.backend.ServiceAccounts
+	if rights == nil {
+		return refuse(codes.FailedPrecondition, "account %s was made by a driver with another --backend", id)
+	}
+	subject := "system:serviceaccount:" + account.Namespace + ":" + account.ServiceAccount
+	return d.records.ServiceAccounts.Update(ctx, account.Namespace+"/"+account.ServiceAccount,
+		func(ctx context.Context, r *records.Record[records.ServiceAccount]) error {
+			if !r.Exists() {
+				if len(grants) == 0 {
+					return nil
+				}
+				if err := d.requireNoRights(ctx, subject); err != nil {
+					return err
+				}
+			}
+			if r.Value.Grants == nil {
+				r.Value.Grants = map[string][]policy.Grant{}
+			}
+			if r.Value.Grants[id] = grants; len(grants) == 0 {
+				delete(r.Value.Grants, id)
+			}
+			sum := slices.Concat(slices.Collect(maps.Values(r.Value.Grants))...)
+			if err := rights.Fits(sum); err != nil {
+				return err
+			}
+			if err := r.Save(ctx); err != nil {
+				return err
+			}
+			if err := rights.SetRights(ctx, subject, sum); err != nil || len(sum) > 0 {
+				return err
+			}
+			return r.Delete(ctx)
+		})
+}
+
+// requireNoRights keeps the driver from replacing, and later removing, a policy that somebody wrote by hand.
+func (d *Driver) requireNoRights(ctx context.Context, subject string) error {
+	has, err := d.backend.ServiceAccounts.HasRights(ctx, subject)
+	if has {
+		return refuse(codes.FailedPrecondition, "the back end has a policy %s that the driver has no record of making: "+
+			"use another ServiceAccount, or have an administrator remove that policy", subject)
+	}
+	return err
+}
