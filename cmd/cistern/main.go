@@ -28,6 +28,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
+	root.AddCommand(controllerCommand(), provisionerCommand())
 	root.AddCommand(driverCommand())
 	return root
 }

@@ -30,7 +30,7 @@ const (
 	FeatureOverrides Feature = "overrides"
 	// FeatureKeyGenerations means that the driver honours Request.Generation and OldestGeneration.
 	FeatureKeyGenerations Feature = "key-generations"
-	// FeatureCA means that the driver sends its private CA with each grant.
+	// FeatureCA means that the driver sends its private CA with each bucket and grant.
 	FeatureCA Feature = "certificate-authority"
 )
 
@@ -56,12 +56,9 @@ type Request struct {
 }
 
 // WithRequest attaches r to an outgoing call.
-func WithRequest(ctx context.Context, r Request) (context.Context, error) {
-	encoded, err := json.Marshal(r)
-	if err != nil {
-		return nil, fmt.Errorf("encoding %s: %w", requestKey, err)
-	}
-	return metadata.AppendToOutgoingContext(ctx, requestKey, string(encoded)), nil
+func WithRequest(ctx context.Context, r Request) context.Context {
+	encoded, _ := json.Marshal(r) //nolint:errchkjson // strings, numbers and booleans always encode
+	return metadata.AppendToOutgoingContext(ctx, requestKey, string(encoded))
 }
 
 // RequestFrom reads the Request of an incoming call.
@@ -95,12 +92,12 @@ func Advertised(header metadata.MD) []Feature {
 	return features
 }
 
-// SendCA puts a PEM bundle in the response header of a grant.
+// SendCA puts a PEM bundle in the response header of a create, get or grant.
 func SendCA(ctx context.Context, pem []byte) error {
 	return grpc.SetHeader(ctx, metadata.Pairs(caKey, string(pem)))
 }
 
-// CA reads the PEM bundle from the response header of a grant, or nil.
+// CA reads the PEM bundle from the response header of a create, get or grant, or nil.
 func CA(header metadata.MD) []byte {
 	if values := header.Get(caKey); len(values) > 0 {
 		return []byte(values[0])

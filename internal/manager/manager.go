@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
@@ -115,4 +116,12 @@ func New(cfg *rest.Config, options ctrl.Options) (ctrl.Manager, error) {
 		return nil, fmt.Errorf("adding the readiness probe: %w", err)
 	}
 	return mgr, nil
+}
+
+// ExplainMissingCRDs words the error of a component's first watch.
+func ExplainMissingCRDs(err error) error {
+	if meta.IsNoMatchError(err) {
+		return fmt.Errorf("the cluster lacks Cistern's CRDs; apply deploy/crds, after reading docs/migration.md if it has COSI v1alpha1: %w", err)
+	}
+	return fmt.Errorf("watching the cluster: %w", err)
 }

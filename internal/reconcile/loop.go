@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -33,11 +34,13 @@ type Loop[T Object] struct {
 	Step func(context.Context, *Pass[T]) error
 	// Derive, if set, fills in fields that follow from the conditions, before each status write.
 	Derive func(T)
-	// OnReady, if set, is called when a Ready=True has replaced something else.
-	OnReady func(object T, notReadySince time.Time)
+	// OnReady, if set, is told how long each object took to become ready.
+	OnReady func(took time.Duration)
 	// HoldBack is how long a new object may wait before its status says so.
 	// Most waits end sooner, and then cost no write.
 	HoldBack time.Duration
+	// Retries, if set, caps the retries of all objects together.
+	Retries *rate.Limiter
 
 	memories memories
 }
@@ -93,7 +96,7 @@ func (l *Loop[T]) conclude(ctx context.Context, p *Pass[T], before metav1.Condit
 	if err := p.SaveStatus(ctx); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	l.announce(ctx, p.Object, before, stepErr != nil && (!halted || !halt.IsWaiting()))
+	l.announce(ctx, p, before, stepErr != nil && (!halted || !halt.IsWaiting()))
 	if stepErr != nil && !halted && !wasReady {
 		p.memory.lastError = stepErr.Error() // announce has logged it
 	}
@@ -101,7 +104,8 @@ func (l *Loop[T]) conclude(ctx context.Context, p *Pass[T], before metav1.Condit
 }
 
 // announce makes one event and one log line for each change of Ready.
-func (l *Loop[T]) announce(ctx context.Context, object T, before metav1.Condition, failure bool) {
+func (l *Loop[T]) announce(ctx context.Context, p *Pass[T], before metav1.Condition, failure bool) {
+	object := p.Object
 	now := readyOf(object)
 	if now.Status == before.Status && now.Reason == before.Reason && now.Message == before.Message {
 		return
@@ -117,7 +121,11 @@ func (l *Loop[T]) announce(ctx context.Context, object T, before metav1.Conditio
 		if since.IsZero() {
 			since = object.GetCreationTimestamp().Time
 		}
-		l.OnReady(object, since)
+		// Stored times are rounded down to the second.
+		if p.memory.firstSeen.Truncate(time.Second).Equal(since) {
+			since = p.memory.firstSeen
+		}
+		l.OnReady(time.Since(since))
 	}
 }
 
@@ -132,7 +140,11 @@ func (l *Loop[T]) schedule(ctx context.Context, p *Pass[T], err error) {
 		return
 	}
 	m.recheck.Store(true)
-	p.RequeueAfter(wait.Jitter(min(firstBackoff<<min(m.failures, 16), longestBackoff), 0.5))
+	backoff := wait.Jitter(min(firstBackoff<<min(m.failures, 16), longestBackoff), 0.5)
+	if l.Retries != nil && !apierrors.IsConflict(err) {
+		backoff = max(backoff, l.Retries.Reserve().Delay())
+	}
+	p.RequeueAfter(backoff)
 	m.failures++
 	if !halted && ctx.Err() == nil && !apierrors.IsConflict(err) && err.Error() != m.lastError {
 		m.lastError = err.Error()

@@ -2,11 +2,15 @@ package reconcile
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 )
 
 // Matching lists from the cache into list, and returns a request for each
@@ -36,4 +40,20 @@ func Index[T client.Object](ctx context.Context, indexer client.FieldIndexer, ex
 		}
 		return nil
 	})
+}
+
+// Edited reports whether anything but the status differs between two states of an object.
+func Edited(before, after client.Object) bool {
+	return before.GetUID() != after.GetUID() ||
+		before.GetGeneration() != after.GetGeneration() ||
+		!before.GetDeletionTimestamp().Equal(after.GetDeletionTimestamp()) ||
+		!slices.Equal(before.GetFinalizers(), after.GetFinalizers()) ||
+		!maps.Equal(before.GetLabels(), after.GetLabels()) ||
+		!maps.Equal(before.GetAnnotations(), after.GetAnnotations())
+}
+
+// IgnoreStatus drops updates of the status alone, so that reporting a failure
+// does not cut its backoff short.
+func IgnoreStatus() predicate.Predicate {
+	return predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool { return Edited(e.ObjectOld, e.ObjectNew) }}
 }

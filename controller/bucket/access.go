@@ -1,0 +1,125 @@
+package bucket
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	cosiapi "github.com/cistern-storage/cistern/api/objectstorage/v1alpha2"
+	"github.com/cistern-storage/cistern/internal/cosistatus"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+)
+
+type accessPass = reconcile.Pass[*cosiapi.BucketAccess]
+
+// accesses owns the status of an access until it hands that access to a provisioner.
+type accesses struct {
+	client client.Client
+	live   client.Reader
+}
+
+func (r *accesses) step(ctx context.Context, p *accessPass) error {
+	access := p.Object
+	if access.DeletionTimestamp != nil {
+		// The account's ID is stored before the grant, so without one nothing needs revoking.
+		if access.Status.AccountID == "" || metav1.HasAnnotation(access.ObjectMeta, cosiapi.AnnotationCleanupFinished) {
+			return p.EditMetadata(ctx, unprotect)
+		}
+		return nil
+	}
+	if access.Status.DriverName != "" {
+		return p.EditMetadata(ctx, hold)
+	}
+	err := r.handOff(ctx, p)
+	if _, refused := errors.AsType[*reconcile.Halt](err); refused {
+		if err := p.EditMetadata(ctx, unprotect); err != nil {
+			return err
+		}
+	}
+	return cosistatus.Validated(p, err)
+}
+
+func hold(access *cosiapi.BucketAccess) {
+	protect(access)
+	// Copied in with a manifest, this would skip the revocation later.
+	delete(access.Annotations, cosiapi.AnnotationCleanupFinished)
+}
+
+func (r *accesses) handOff(ctx context.Context, p *accessPass) error {
+	access := p.Object
+	var class cosiapi.BucketAccessClass
+	if err := getOrWait(ctx, r.client, client.ObjectKey{Name: access.Spec.BucketAccessClassName}, &class, "BucketAccessClass"); err != nil {
+		return err
+	}
+	if err := checkNamespace(ctx, r.client, access.Namespace, class.Spec.AllowedNamespaces, "BucketAccessClass", class.Name); err != nil {
+		return err
+	}
+	if err := checkLimits(access, &class); err != nil {
+		return err
+	}
+	if _, err := r.approve(ctx, r.client, access, &class); err != nil {
+		return err
+	}
+	if err := p.EditMetadata(ctx, hold); err != nil {
+		return err
+	}
+	// Only a claim that is alive after the finalizer is sure to wait for this access.
+	buckets, err := r.approve(ctx, r.live, access, &class)
+	if err != nil {
+		return err
+	}
+	access.Status.AccessedBuckets = buckets
+	access.Status.DriverName = class.Spec.DriverName
+	access.Status.AuthenticationType = class.Spec.AuthenticationType
+	access.Status.Parameters = class.Spec.Parameters
+	p.SetCondition(cosiapi.ConditionReady, metav1.ConditionFalse, "Granting",
+		fmt.Sprintf("waiting for driver %q to grant the access", class.Spec.DriverName))
+	return nil
+}
+
+// approve checks every claim, read through claims, and its Bucket. A refusal
+// is reported ahead of a wait, since waiting would not help.
+func (r *accesses) approve(ctx context.Context, claims client.Reader, access *cosiapi.BucketAccess, class *cosiapi.BucketAccessClass) ([]cosiapi.AccessedBucket, error) {
+	var approved []cosiapi.AccessedBucket
+	var firstWait error
+	for _, entry := range access.Spec.BucketClaims {
+		bucket, err := r.bucketOf(ctx, claims, client.ObjectKey{Namespace: access.Namespace, Name: entry.BucketClaimName})
+		if err == nil {
+			err = checkBucket(access, class, entry, bucket)
+		}
+		switch halt, halted := errors.AsType[*reconcile.Halt](err); {
+		case err == nil:
+			approved = append(approved, cosiapi.AccessedBucket{BucketName: bucket.Name, BucketID: bucket.Status.BucketID, BucketClaimName: entry.BucketClaimName})
+		case !halted || !halt.IsWaiting():
+			return nil, err
+		case firstWait == nil:
+			firstWait = err
+		}
+	}
+	return approved, firstWait
+}
+
+func (r *accesses) bucketOf(ctx context.Context, claims client.Reader, name client.ObjectKey) (*cosiapi.Bucket, error) {
+	var claim cosiapi.BucketClaim
+	if err := getOrWait(ctx, claims, name, &claim, "BucketClaim"); err != nil {
+		return nil, err
+	}
+	if claim.DeletionTimestamp != nil {
+		return nil, reconcile.Stalled("BucketClaimDeleting", "BucketClaim %q is being deleted", claim.Name)
+	}
+	if claim.Status.BoundBucketName == "" {
+		return nil, claimNotReady(claim.Name)
+	}
+	bucket := &cosiapi.Bucket{}
+	if err := r.client.Get(ctx, client.ObjectKey{Name: claim.Status.BoundBucketName}, bucket); client.IgnoreNotFound(err) != nil {
+		return nil, fmt.Errorf("reading the Bucket of claim %q: %w", claim.Name, err)
+	}
+	// The Bucket, which no tenant can write, is what proves the binding.
+	if bucket.Spec.BucketClaimRef.UID != claim.UID {
+		return nil, claimNotReady(claim.Name)
+	}
+	return bucket, nil
+}

@@ -1,0 +1,78 @@
+package bucket
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	cosiapi "github.com/cistern-storage/cistern/api/objectstorage/v1alpha2"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+)
+
+// release lets a deleted claim go once no access holds it.
+func (r *claims) release(ctx context.Context, p *claimPass, cachedUsers []cosiapi.BucketAccess) error {
+	claim := p.Object
+	if !protected(claim) {
+		return nil
+	}
+	held := holders(claim, cachedUsers)
+	if len(held) == 0 {
+		// An access adds its finalizer and then reads the claim live. So either it
+		// sees the deletion and backs off, or this list shows its finalizer.
+		var all cosiapi.BucketAccessList
+		if err := r.live.List(ctx, &all, client.InNamespace(claim.Namespace)); err != nil {
+			return fmt.Errorf("listing accesses: %w", err)
+		}
+		held = holders(claim, all.Items)
+	}
+	if len(held) > 0 {
+		return reconcile.Waiting("InUse", "the claim is deleted once these BucketAccesses are: %s", strings.Join(held, ", "))
+	}
+
+	// The binding may not be recorded yet, and the cache may not show it.
+	naming, err := r.bucketsNaming(ctx, claim)
+	if err != nil {
+		return err
+	}
+	names := sets.New(dynamicName(claim), claim.Spec.ExistingBucketName, claim.Status.BoundBucketName).Delete("")
+	for _, bucket := range naming {
+		names.Insert(bucket.Name)
+	}
+	for name := range names {
+		if err := r.releaseBucket(ctx, claim, name); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("releasing Bucket %q: %w", name, err)
+		}
+	}
+	return p.EditMetadata(ctx, unprotect)
+}
+
+func (r *claims) releaseBucket(ctx context.Context, claim *cosiapi.BucketClaim, name string) error {
+	bucket := &cosiapi.Bucket{}
+	if err := r.live.Get(ctx, client.ObjectKey{Name: name}, bucket); err != nil {
+		return err
+	}
+	if bucket.Spec.BucketClaimRef.UID != claim.UID {
+		return nil
+	}
+	// The ID is stored before a bucket is made. Without one there is nothing to
+	// keep or clean up, and no need to wait for a driver that may never run.
+	unmade := bucket.Status.BucketID == ""
+	if err := reconcile.EditMetadata(ctx, r.client, bucket, func(b *cosiapi.Bucket) {
+		metav1.SetMetaDataAnnotation(&b.ObjectMeta, cosiapi.AnnotationClaimBeingDeleted, "true")
+		if unmade {
+			unprotect(b)
+		}
+	}); err != nil {
+		return err
+	}
+	wanted := bucket.Spec.DeletionPolicy == cosiapi.DeletionPolicyDelete ||
+		unmade && name == dynamicName(claim) && bucket.Spec.ExistingBucketID == ""
+	if !wanted || bucket.DeletionTimestamp != nil {
+		return nil
+	}
+	return r.client.Delete(ctx, bucket, client.Preconditions{UID: &bucket.UID, ResourceVersion: &bucket.ResourceVersion})
+}

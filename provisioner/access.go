@@ -1,0 +1,220 @@
+package provisioner
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	cosiapi "github.com/cistern-storage/cistern/api/objectstorage/v1alpha2"
+	"github.com/cistern-storage/cistern/internal/cosiext"
+	"github.com/cistern-storage/cistern/internal/cosistatus"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+)
+
+type accessPass = reconcile.Pass[*cosiapi.BucketAccess]
+
+// accesses owns the status of an access from the handoff on.
+type accesses struct {
+	driver  *driver
+	cache   client.Reader
+	live    client.Reader
+	secrets *secrets
+	now     func() time.Time
+}
+
+func (r *accesses) step(ctx context.Context, p *accessPass) error {
+	access := p.Object
+	if access.Status.DriverName != r.driver.name || !controllerutil.ContainsFinalizer(access, cosiapi.Finalizer) {
+		return nil
+	}
+	if access.DeletionTimestamp != nil {
+		return r.revoke(ctx, p)
+	}
+	options, err := r.options(access)
+	if err != nil {
+		return cosistatus.Validated(p, err)
+	}
+	plan := rotation{access: access, options: options}
+	if p.Recheck || !healthy(access) || plan.due(r.now()) {
+		if err := r.provide(ctx, p, plan); err != nil {
+			return err
+		}
+	}
+	if at, planned := plan.next(); planned {
+		p.RequeueAfter(at.Sub(r.now()))
+	}
+	return nil
+}
+
+func (r *accesses) provide(ctx context.Context, p *accessPass, plan rotation) error {
+	access := p.Object
+	first := access.Status.AccountID == ""
+	if first {
+		if err := cosistatus.Validated(p, r.validate(ctx, access)); err != nil {
+			return err
+		}
+		if err := r.chooseID(ctx, p); err != nil {
+			return err
+		}
+	}
+	refusal := r.whyNoRotation(access)
+	rotating := refusal == "" && plan.begin(r.now())
+	// The ID and the key generation are stored before the driver acts on them,
+	// so that no crash can leave a key that nothing would revoke.
+	if first || rotating {
+		if err := p.SaveStatus(ctx); err != nil {
+			return err
+		}
+	}
+	if err := r.grant(ctx, p, plan); err != nil {
+		return err
+	}
+	plan.issued(r.now())
+	if err := r.checkNoneLost(ctx, access); err != nil {
+		return err
+	}
+	p.SetCondition(cosiapi.ConditionResourcesValidated, metav1.ConditionTrue, "Valid", "")
+	p.SetCondition(cosiapi.ConditionReady, metav1.ConditionTrue, reasonProvisioned, "the access is granted"+plan.describe())
+	if refusal != "" && access.Annotations[cosiapi.AnnotationRotate] != "" {
+		return reconcile.Stalled("RotationUnsupported", "annotation %s has no effect: %s", cosiapi.AnnotationRotate, refusal).Harmless()
+	}
+	return nil
+}
+
+// options refuses what the class asks for and cannot have, since ignoring it would be worse.
+func (r *accesses) options(access *cosiapi.BucketAccess) (cosiext.AccessOptions, error) {
+	options, err := cosiext.ParseAccessOptions(access.Status.Parameters)
+	if refusal := r.whyNoRotation(access); err == nil && options.RotateEvery > 0 && refusal != "" {
+		err = fmt.Errorf("parameter %s cannot be used: %s", cosiext.ParamRotateEvery, refusal)
+	}
+	if err == nil && options.LegacyBucketInfo && access.Spec.Protocol != cosiapi.ProtocolS3 {
+		err = fmt.Errorf("parameter %s is for protocol S3 only", cosiext.ParamLegacyBucketInfo)
+	}
+	if err != nil {
+		return options, reconcile.Stalled("InvalidClass", "BucketAccessClass %q: %v", access.Spec.BucketAccessClassName, err)
+	}
+	return options, nil
+}
+
+func (r *accesses) whyNoRotation(access *cosiapi.BucketAccess) string {
+	switch {
+	case keyless(access):
+		return "an access by ServiceAccount has no key"
+	case !r.driver.has(cosiext.FeatureKeyGenerations):
+		return fmt.Sprintf("driver %q does not rotate keys", r.driver.name)
+	}
+	return ""
+}
+
+// driverParameters leaves out those that the provisioner acts on.
+func driverParameters(all map[string]string) map[string]string {
+	parameters := maps.Clone(all)
+	delete(parameters, cosiext.ParamRotateEvery)
+	delete(parameters, cosiext.ParamRotationOverlap)
+	delete(parameters, cosiext.ParamLegacyBucketInfo)
+	return parameters
+}
+
+// validate repeats, for a first grant, the checks that could have changed since the handoff.
+func (r *accesses) validate(ctx context.Context, access *cosiapi.BucketAccess) error {
+	for _, accessed := range access.Status.AccessedBuckets {
+		var bucket cosiapi.Bucket
+		err := r.cache.Get(ctx, client.ObjectKey{Name: accessed.BucketName}, &bucket)
+		if apierrors.IsNotFound(err) {
+			err = r.live.Get(ctx, client.ObjectKey{Name: accessed.BucketName}, &bucket)
+		}
+		switch {
+		case apierrors.IsNotFound(err), err == nil && bucket.DeletionTimestamp != nil:
+			return reconcile.Stalled("BucketDeleting", "the Bucket of claim %q is being deleted, or is gone", accessed.BucketClaimName)
+		case err != nil:
+			return fmt.Errorf("reading Bucket %q: %w", accessed.BucketName, err)
+		case bucket.Spec.DriverName != r.driver.name:
+			return reconcile.Stalled("DriverMismatch", "the bucket of claim %q belongs to driver %q", accessed.BucketClaimName, bucket.Spec.DriverName)
+		}
+	}
+	return nil
+}
+
+// checkNoneLost is for drivers that grant without looking for the bucket.
+func (r *accesses) checkNoneLost(ctx context.Context, access *cosiapi.BucketAccess) error {
+	for _, accessed := range access.Status.AccessedBuckets {
+		var bucket cosiapi.Bucket
+		if err := r.cache.Get(ctx, client.ObjectKey{Name: accessed.BucketName}, &bucket); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("reading Bucket %q: %w", accessed.BucketName, err)
+		}
+		if notProvisionedBecause(&bucket, reasonBucketLost) {
+			return reconcile.Stalled(reasonBucketLost, "the back end no longer has the bucket of claim %q", accessed.BucketClaimName)
+		}
+	}
+	return nil
+}
+
+func (r *accesses) chooseID(ctx context.Context, p *accessPass) error {
+	request := generateRequest(p.Object)
+	generated, err := r.driver.DriverGenerateBucketAccessId(cosiext.WithRequest(ctx, accessRequest(p.Object)), request)
+	id := generated.GetAccountId()
+	if status.Code(err) == codes.Unimplemented {
+		id, err = request.GetAccountName(), nil
+	}
+	if err = cmp.Or(err, checkID(id)); err != nil {
+		return callFailed(p, "naming the account", err)
+	}
+	p.Object.Status.AccountID = id
+	return nil
+}
+
+// grant gets the credentials, which are the same each time, and writes them to every Secret.
+func (r *accesses) grant(ctx context.Context, p *accessPass, plan rotation) error {
+	access := p.Object
+	request := accessRequest(access)
+	request.Generation, request.OldestGeneration = plan.generations(r.now())
+	var header metadata.MD
+	reply, err := r.driver.DriverGrantBucketAccess(cosiext.WithRequest(ctx, request), grantRequest(access), grpc.Header(&header))
+	if status.Code(err) == codes.NotFound {
+		return lost(p, reconcile.Failed(reasonBucketLost, "granting the access: %s", status.Convert(err).Message()))
+	}
+	if err != nil {
+		return callFailed(p, "granting the access", err)
+	}
+	plan.retired(request.OldestGeneration)
+	contents, err := secretContents(access, plan.options, reply, cosiext.CA(header))
+	if err != nil {
+		return callFailed(p, "granting the access", err)
+	}
+	callSucceeded(p)
+	return r.secrets.writeAll(ctx, access, contents)
+}
+
+func (r *accesses) revoke(ctx context.Context, p *accessPass) error {
+	access := p.Object
+	// Without an ID nothing was made, and the controller does not wait.
+	if access.Status.AccountID == "" || metav1.HasAnnotation(access.ObjectMeta, cosiapi.AnnotationCleanupFinished) {
+		return nil
+	}
+	// A Secret that cannot be deleted must not keep its key alive.
+	secretsErr := r.secrets.deleteAll(ctx, access)
+	if _, err := r.driver.DriverRevokeBucketAccess(cosiext.WithRequest(ctx, accessRequest(access)), revokeRequest(access)); err != nil {
+		return cleanupFailed(p, "RevokeFailed", "revoking the access: "+status.Convert(err).Message())
+	}
+	if secretsErr != nil {
+		return secretsErr
+	}
+	return p.EditMetadata(ctx, func(a *cosiapi.BucketAccess) {
+		metav1.SetMetaDataAnnotation(&a.ObjectMeta, cosiapi.AnnotationCleanupFinished, "true")
+	})
+}
+
+func accessRequest(access *cosiapi.BucketAccess) cosiext.Request {
+	return cosiext.Request{Namespace: access.Namespace, Name: access.Name}
+}

@@ -1,0 +1,122 @@
+package provisioner
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	cosiapi "github.com/cistern-storage/cistern/api/objectstorage/v1alpha2"
+	"github.com/cistern-storage/cistern/internal/cosistatus"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+)
+
+const byBucket = "bucket"
+
+// However many objects fail, a struggling driver gets this many retries of one kind a second.
+const retryRate = 50
+
+func driverOf(object client.Object) string {
+	switch typed := object.(type) {
+	case *cosiapi.Bucket:
+		return typed.Spec.DriverName
+	case *cosiapi.BucketAccess:
+		return typed.Status.DriverName
+	}
+	return ""
+}
+
+func watchBuckets(mgr ctrl.Manager, driver *driver, resync *resync) error {
+	loop := cosistatus.NewLoop(mgr, component, "Bucket", func() *cosiapi.Bucket { return &cosiapi.Bucket{} })
+	loop.Step = (&buckets{driver: driver}).step
+	return watchOwn(mgr, driver, resync, loop, &cosiapi.BucketList{}).Complete(loop)
+}
+
+func watchAccesses(ctx context.Context, mgr ctrl.Manager, driver *driver, resync *resync) error {
+	err := reconcile.Index(ctx, mgr.GetFieldIndexer(), &cosiapi.BucketAccess{}, byBucket, func(access *cosiapi.BucketAccess) []string {
+		var names []string
+		for _, accessed := range access.Status.AccessedBuckets {
+			names = append(names, accessed.BucketName)
+		}
+		return names
+	})
+	if err != nil {
+		return err
+	}
+	core, err := corev1client.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return fmt.Errorf("making a client for Secrets: %w", err)
+	}
+	r := &accesses{driver: driver, cache: mgr.GetClient(), live: mgr.GetAPIReader(), secrets: &secrets{core: core, driver: driver.name}, now: time.Now}
+	loop := cosistatus.NewLoop(mgr, component, "BucketAccess", func() *cosiapi.BucketAccess { return &cosiapi.BucketAccess{} })
+	loop.Step = r.step
+
+	lostOrFound := predicate.Funcs{
+		CreateFunc: func(event.CreateEvent) bool { return false },
+		DeleteFunc: func(event.DeleteEvent) bool { return false },
+		UpdateFunc: func(e event.UpdateEvent) bool { return isLost(e.ObjectOld) != isLost(e.ObjectNew) },
+	}
+	recheckUsers := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, bucket client.Object) []ctrl.Request {
+		users := reconcile.Matching(ctx, r.cache, &cosiapi.BucketAccessList{}, client.MatchingFields{byBucket: bucket.GetName()})
+		for _, user := range users {
+			loop.Recheck(user.NamespacedName)
+		}
+		return users
+	})
+	return watchOwn(mgr, driver, resync, loop, &cosiapi.BucketAccessList{}).
+		Watches(&cosiapi.Bucket{}, recheckUsers, builder.WithPredicates(lostOrFound)).
+		Complete(loop)
+}
+
+func isLost(object client.Object) bool {
+	bucket, ok := object.(*cosiapi.Bucket)
+	return ok && notProvisionedBecause(bucket, reasonBucketLost)
+}
+
+// watchOwn wakes a loop for its driver's objects. Any edit of one, such as a
+// new annotation, has it checked at once; a change of status alone does not,
+// apart from the handoff.
+func watchOwn[T cosistatus.Object](mgr ctrl.Manager, driver *driver, resync *resync, loop *reconcile.Loop[T], empty client.ObjectList) *builder.Builder {
+	loop.Retries = rate.NewLimiter(retryRate, retryRate)
+	own := predicate.NewPredicateFuncs(func(object client.Object) bool { return driverOf(object) == driver.name })
+	edited := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+		if reconcile.Edited(e.ObjectOld, e.ObjectNew) {
+			loop.Recheck(client.ObjectKeyFromObject(e.ObjectNew))
+			return true
+		}
+		return driverOf(e.ObjectOld) != driverOf(e.ObjectNew)
+	}}
+	list := func(ctx context.Context) (unwell, well []ctrl.Request) {
+		all, _ := empty.DeepCopyObject().(client.ObjectList)
+		err := mgr.GetCache().List(ctx, all, client.UnsafeDisableDeepCopy)
+		if err == nil {
+			err = meta.EachListItem(all, func(item runtime.Object) error {
+				switch object, ok := item.(T); {
+				case !ok || driverOf(object) != driver.name:
+				case healthy(object) && object.GetDeletionTimestamp() == nil:
+					well = append(well, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(object)})
+				default:
+					unwell = append(unwell, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(object)})
+				}
+				return nil
+			})
+		}
+		if err != nil && ctx.Err() == nil {
+			ctrl.Log.Error(err, "Listing objects for a resync")
+		}
+		return unwell, well
+	}
+	return ctrl.NewControllerManagedBy(mgr).
+		For(loop.New(), builder.WithPredicates(own, edited)).
+		WatchesRawSource(resync.source(list, loop.Recheck))
+}
