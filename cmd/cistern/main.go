@@ -30,5 +30,6 @@ func rootCommand() *cobra.Command {
 	}
 	root.AddCommand(controllerCommand(), provisionerCommand())
 	root.AddCommand(driverCommand())
+	root.AddCommand(versionCommand(), driverKeyCommand())
 	return root
 }
