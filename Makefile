@@ -8,7 +8,7 @@ LDFLAGS = -s -w -X main.version=$(VERSION)
 GO_TEST = go test -count=1 -timeout=30m $(TESTFLAGS)
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo up tools test test-system lint generate bench image e2e-kind clean
+.PHONY: help build demo up tools cluster-tools test test-system lint generate bench image e2e-kind clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -24,15 +24,16 @@ up: ## Run that stack until Ctrl-C, for use with kubectl
 	@go run ./e2e/demo -stay
 
 # Fetching first keeps a slow first build out of the tests' timeouts.
-tools:
-	@for name in etcd kube-apiserver kube-controller-manager minio helm; do tools/find $$name >/dev/null || exit; done
+fetch-%:
+	@tools/find $* >/dev/null
+tools: fetch-etcd fetch-kube-apiserver fetch-kube-controller-manager fetch-minio fetch-helm
+cluster-tools: fetch-minio fetch-helm fetch-kubectl fetch-rclone
 
 test: tools ## Run the tests that need neither root nor Docker
 	$(GO_TEST) ./...
 
 # Only packages with such tests are run, since the others would repeat "make test".
-test-system: tools ## Run the tests that need root and Debian packages (see CONTRIBUTING.md)
-	@for name in minio-next weed; do tools/find $$name >/dev/null || exit; done
+test-system: tools fetch-minio-next fetch-weed ## Run the tests that need root and Debian packages (see CONTRIBUTING.md)
 	$(GO_TEST) -tags system $$(git grep --untracked -l '^//go:build.*system' -- '*_test.go' | sed 's|^|./|; s|/[^/]*$$||' | sort -u)
 
 lint: ## Check the Go code, the chart and the workflows
@@ -51,7 +52,7 @@ ARCH ?= amd64,arm64
 image: ## Build images into dist/, or push them with IMAGE=REGISTRY/cistern:TAG
 	go run ./deploy/image -version '$(VERSION)' -arch '$(ARCH)' $(if $(IMAGE),-push '$(IMAGE)')
 
-e2e-kind: ## Run the chart's end-to-end tests in a kind cluster (needs Docker)
+e2e-kind: cluster-tools ## Run the chart's end-to-end tests in a kind cluster (needs Docker)
 	deploy/kind/run.sh $(GO_TEST) -tags e2e ./e2e/cluster
 
 clean: ## Remove what was built in this checkout

@@ -1,11 +1,11 @@
-{{- /* Namespaced kinds only, and never their status: that is what the components trust. */ -}}
-{{- $kinds := dict "objectstorage.k8s.io" (list "bucketclaims" "bucketaccesses") }}
-{{- if .Values.backups.enabled }}
-{{- $_ := set $kinds "backup.cistern.dev" (list "backuprepositories" "backupschedules" "snapshotexports" "volumebackups" "volumegroupbackups") }}
-{{- end }}
+{{- /*
+Namespaced kinds only, and never their status: that is what the components trust.
+A repository decides where a namespace's data goes, so editors only read it.
+*/ -}}
 {{- $read := list "get" "list" "watch" }}
-{{- $write := list "create" "update" "patch" "delete" "deletecollection" }}
-{{- range $role, $verbs := dict "view" $read "edit" (concat $read $write) }}
+{{- $all := concat $read (list "create" "update" "patch" "delete" "deletecollection") }}
+{{- range $role := list "view" "edit" "admin" }}
+{{- $verbs := ternary $read $all (eq $role "view") | join ", " }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -15,14 +15,17 @@ metadata:
     {{- include "cistern.labels" (dict "component" "tenant") | nindent 4 }}
     {{- if $.Values.aggregateRoles }}
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
-    {{- if eq $role "edit" }}
-    rbac.authorization.k8s.io/aggregate-to-admin: "true"
-    {{- end }}
     {{- end }}
 rules:
-  {{- range $group, $resources := $kinds }}
-  - apiGroups: [{{ $group }}]
-    resources: [{{ join ", " $resources }}]
-    verbs: [{{ join ", " $verbs }}]
+  - apiGroups: [objectstorage.k8s.io]
+    resources: [bucketaccesses, bucketclaims]
+    verbs: [{{ $verbs }}]
+  {{- if $.Values.backups.enabled }}
+  - apiGroups: [backup.cistern.dev]
+    resources: [backupschedules, snapshotexports, volumebackups, volumegroupbackups]
+    verbs: [{{ $verbs }}]
+  - apiGroups: [backup.cistern.dev]
+    resources: [backuprepositories]
+    verbs: [{{ ternary $all $read (eq $role "admin") | join ", " }}]
   {{- end }}
 {{- end }}

@@ -1,0 +1,7 @@
+# Two workers, so that each component's replicas land on different nodes.
+kind: Cluster
+apiVersion: kind.x-k8s.io/v1alpha4
+nodes:
+  - role: control-plane
+  - role: worker
+  - role: worker

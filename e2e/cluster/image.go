@@ -1,0 +1,87 @@
+package cluster
+
+import (
+	"context"
+	"debug/elf"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
+	"github.com/cistern-storage/cistern/internal/ociimage"
+	"github.com/cistern-storage/cistern/internal/testbed/program"
+)
+
+// LoadImage puts programs of this machine in an image's /bin, with the first as
+// its entry point, and loads it into the cluster. It returns the image's name,
+// which gets a tag made from the contents if it has none. The image's user is
+// not root.
+func (c *Cluster) LoadImage(ctx context.Context, reference string, programs ...string) (string, error) {
+	spec := ociimage.Spec{Architecture: runtime.GOARCH, Entrypoint: "/bin/" + filepath.Base(programs[0]), Files: map[string]string{}}
+	for _, path := range programs {
+		spec.Files["/bin/"+filepath.Base(path)] = path
+		if err := addLibraries(ctx, spec.Files, path); err != nil {
+			return "", fmt.Errorf("find the libraries of %s: %w", path, err)
+		}
+	}
+	image, err := ociimage.Build(spec)
+	if err != nil {
+		return "", err
+	}
+	if !strings.Contains(reference, ":") {
+		id, err := image.ConfigName()
+		if err != nil {
+			return "", err
+		}
+		reference += ":" + id.Hex[:12]
+	}
+	tag, err := name.NewTag(reference)
+	if err != nil {
+		return "", err
+	}
+
+	archive, err := os.CreateTemp("", "cistern-image-*.tar")
+	if err != nil {
+		return "", err
+	}
+	defer os.Remove(archive.Name())
+	defer archive.Close()
+	if err := tarball.Write(tag, image, archive); err != nil {
+		return "", fmt.Errorf("write the image %s: %w", reference, err)
+	}
+	load := exec.CommandContext(ctx, c.loadCommand[0], slices.Concat(c.loadCommand[1:], []string{archive.Name()})...)
+	if _, err := program.Output(load); err != nil {
+		return "", fmt.Errorf("load the image %s: %w", reference, err)
+	}
+	return reference, nil
+}
+
+// lddLine matches the path in a line of ldd's output.
+var lddLine = regexp.MustCompile(`(/\S+) \(0x`)
+
+// addLibraries adds what a dynamically linked program needs in order to start.
+func addLibraries(ctx context.Context, files map[string]string, path string) error {
+	binary, err := elf.Open(path)
+	if err != nil {
+		return err
+	}
+	defer binary.Close()
+	if binary.Section(".interp") == nil {
+		return nil
+	}
+	out, err := program.Output(exec.CommandContext(ctx, "ldd", path))
+	if err != nil {
+		return err
+	}
+	for _, match := range lddLine.FindAllStringSubmatch(out, -1) {
+		files[match[1]] = match[1]
+	}
+	return nil
+}
