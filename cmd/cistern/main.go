@@ -31,5 +31,6 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(controllerCommand(), provisionerCommand())
 	root.AddCommand(driverCommand())
 	root.AddCommand(versionCommand(), driverKeyCommand())
+	addUserCommands(root)
 	return root
 }

@@ -1,0 +1,72 @@
+package adopt
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	cosiapi "github.com/cistern-storage/cistern/api/objectstorage/v1alpha2"
+	"github.com/cistern-storage/cistern/cli/internal/output"
+	"github.com/cistern-storage/cistern/driver"
+)
+
+// addRecorded keeps each Bucket's old name, which claims may give as
+// existingBucketName, and which keeps a Bucket that survived from being doubled.
+func (a *adoption) addRecorded(cmd *cobra.Command) error {
+	d, err := a.backend.Open(cmd.Context())
+	if err != nil {
+		return err
+	}
+	records, err := d.Buckets(cmd.Context())
+	if err != nil {
+		return err
+	}
+	byClaim := map[string][]driver.BucketRecord{}
+	for _, r := range records {
+		switch claim := r.Namespace + "/" + r.Claim; {
+		case slices.Contains(a.skip, r.ID), a.kube.Namespace != "" && r.Namespace != a.kube.Namespace:
+		case r.Driver != a.backend.Driver():
+			output.Notef(cmd, "note: left out %s, which belongs to --driver %s", r.ID, r.Driver)
+		case !r.Exists:
+			output.Notef(cmd, "note: left out %s of claim %s, which is no longer on the back end", r.ID, claim)
+		case r.Claim == "":
+			output.Notef(cmd, "note: left out %s, whose claim is not recorded; adopt it by its ID", r.ID)
+		default:
+			byClaim[claim] = append(byClaim[claim], r)
+		}
+	}
+	if len(byClaim) == 0 {
+		return fmt.Errorf("driver %s has no record of a bucket to adopt: check --s3-endpoint, --state-bucket, --driver and --namespace", a.backend.Driver())
+	}
+	var contested []string
+	for _, claim := range slices.Sorted(maps.Keys(byClaim)) {
+		if candidates := byClaim[claim]; len(candidates) > 1 {
+			contested = append(contested, claim+" has "+strings.Join(ids(candidates), " and "))
+		}
+		r := byClaim[claim][0]
+		if err := a.add(r.Bucket, cosiapi.BucketSpec{
+			DriverName: r.Driver, ExistingBucketID: r.ID, Parameters: r.Parameters,
+			BucketClaimRef: cosiapi.BucketClaimReference{Namespace: r.Namespace, Name: r.Claim},
+		}, ""); err != nil {
+			return fmt.Errorf("the record of %s: %w", r.ID, err)
+		}
+	}
+	// A claim that was created again has left a retained bucket behind. Only a
+	// person can tell which holds the data that they want.
+	if len(contested) > 0 {
+		return fmt.Errorf("a claim can have only one bucket, but %s: look at their contents, and --skip those that you do not want",
+			strings.Join(contested, "; "))
+	}
+	return nil
+}
+
+func ids(records []driver.BucketRecord) []string {
+	ids := make([]string, len(records))
+	for i, r := range records {
+		ids[i] = r.ID
+	}
+	return ids
+}

@@ -1,0 +1,84 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/robfig/cron/v3"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	"github.com/cistern-storage/cistern/cli/internal/output"
+)
+
+func (e *exam) checkBackups(ctx context.Context) error {
+	var repositories backupapi.BackupRepositoryList
+	var schedules backupapi.BackupScheduleList
+	if err := e.ListAll(ctx, "", &repositories, &schedules); err != nil {
+		return err
+	}
+	before := len(e.findings)
+	for _, repo := range repositories.Items {
+		name := "BackupRepository " + repo.Namespace + "/" + repo.Name
+		if reason := whyNotReady(repo.Status.Conditions); reason != "" {
+			e.report(failed, name+" is not ready: "+reason, seeStatus(repo.Namespace))
+		}
+		if repo.Status.DamagedBackups > 0 {
+			e.report(failed, fmt.Sprintf("%s has %s", name, output.Count(int(repo.Status.DamagedBackups), "damaged backup")),
+				"back the volumes up again, which heals them; cistern volume verify lists what was lost")
+		}
+	}
+	for _, schedule := range schedules.Items {
+		if result, problem, fix := judgeSchedule(&schedule, e.now); result != passed {
+			e.report(result, "BackupSchedule "+schedule.Namespace+"/"+schedule.Name+" "+problem, fix)
+		}
+	}
+	if len(e.findings) == before {
+		e.pass(fmt.Sprintf("nothing is stale or known to be damaged in %s and %s",
+			output.Count(len(repositories.Items), "repository"), output.Count(len(schedules.Items), "schedule")))
+	}
+	return nil
+}
+
+// judgeSchedule calls backups stale when two runs have come due since the last
+// success, because the later one may still be running.
+func judgeSchedule(schedule *backupapi.BackupSchedule, now time.Time) (result outcome, problem, fix string) {
+	lastSuccess := "never"
+	if schedule.Status.LastSuccessTime != nil {
+		lastSuccess = output.Time(schedule.Status.LastSuccessTime.Time)
+	}
+	if schedule.Spec.Suspend {
+		return warned, "is suspended (last success: " + lastSuccess + ")", "set spec.suspend to false"
+	}
+	times, err := cron.ParseStandard("CRON_TZ=" + cmp.Or(schedule.Spec.TimeZone, "UTC") + " " + schedule.Spec.Schedule)
+	if err != nil {
+		return failed, "cannot be read: " + err.Error(), "correct spec.schedule or spec.timeZone"
+	}
+	since := cmp.Or(schedule.Status.LastSuccessTime, &schedule.CreationTimestamp).Time
+	switch reason := whyNotReady(schedule.Status.Conditions); {
+	case reason != "":
+		return failed, "is not ready (last success: " + lastSuccess + "): " + reason, seeStatus(schedule.Namespace)
+	case schedule.Status.Claims == 0:
+		return warned, "selects no bound PersistentVolumeClaim", "label the claims, or correct spec.selector"
+	case times.Next(times.Next(since)).Before(now):
+		return failed, "is stale: two runs have come due since its last success (" + lastSuccess + ")", seeStatus(schedule.Namespace)
+	}
+	return passed, "", ""
+}
+
+func whyNotReady(conditions []metav1.Condition) string {
+	switch ready := meta.FindStatusCondition(conditions, backupapi.ConditionReady); {
+	case ready == nil:
+		return "the backup controller has not reported on it"
+	case ready.Status != metav1.ConditionTrue:
+		return cmp.Or(ready.Message, ready.Reason)
+	}
+	return ""
+}
+
+func seeStatus(namespace string) string {
+	return "cistern status -n " + namespace + " shows what it waits for; otherwise read the backup controller's log"
+}

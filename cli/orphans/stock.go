@@ -1,0 +1,92 @@
+package orphans
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	cosiapi "github.com/cistern-storage/cistern/api/objectstorage/v1alpha2"
+	"github.com/cistern-storage/cistern/cli/internal/cluster"
+	"github.com/cistern-storage/cistern/driver"
+)
+
+// stock is what one driver has recorded and one cluster does not own.
+type stock struct {
+	Driver  string `json:"driver"`
+	Cluster string `json:"cluster"`
+	// Records counts the driver's accounts and buckets, owned or not.
+	Records  int       `json:"records"`
+	Accounts []account `json:"accounts"`
+	Buckets  []bucket  `json:"buckets"`
+
+	// owners maps the other accounts to their accesses.
+	owners map[string]string
+}
+
+type account struct {
+	ID        string   `json:"id"`
+	Namespace string   `json:"namespace,omitempty"`
+	Access    string   `json:"access,omitempty"`
+	Buckets   []string `json:"buckets"`
+}
+
+type bucket struct {
+	ID        string `json:"id"`
+	Namespace string `json:"namespace,omitempty"`
+	Claim     string `json:"claim,omitempty"`
+	Exists    bool   `json:"exists"`
+}
+
+// takeStock reads the records before the cluster. An ID is stored in its object
+// before the driver is asked to make anything, so the owner of every record
+// that was seen is in the later list, unless it has really gone.
+func takeStock(ctx context.Context, d *driver.Driver, name string, c *cluster.Cluster) (*stock, error) {
+	accountRecords, err := d.Accounts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	bucketRecords, err := d.Buckets(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var accesses cosiapi.BucketAccessList
+	var buckets cosiapi.BucketList
+	if err := c.ListAll(ctx, "", &accesses, &buckets); err != nil {
+		return nil, err
+	}
+
+	s := &stock{Driver: name, Cluster: c.Host, Accounts: []account{}, Buckets: []bucket{}, owners: map[string]string{}}
+	for _, access := range accesses.Items {
+		if id := access.Status.AccountID; id != "" {
+			s.owners[id] = access.Namespace + "/" + access.Name
+		}
+	}
+	ownedBuckets := sets.New[string]()
+	for _, b := range buckets.Items {
+		ownedBuckets.Insert(b.Status.BucketID, b.Spec.ExistingBucketID)
+	}
+	others := sets.New[string]()
+	counts := func(driverName string) bool {
+		if driverName != name {
+			others.Insert(driverName)
+			return false
+		}
+		s.Records++
+		return true
+	}
+	for _, r := range accountRecords {
+		if counts(r.Driver) && s.owners[r.ID] == "" {
+			s.Accounts = append(s.Accounts, account{r.ID, r.Namespace, r.Access, r.Buckets})
+		}
+	}
+	for _, r := range bucketRecords {
+		if counts(r.Driver) && !ownedBuckets.Has(r.ID) {
+			s.Buckets = append(s.Buckets, bucket{r.ID, r.Namespace, r.Claim, r.Exists})
+		}
+	}
+	if s.Records == 0 && len(others) > 0 {
+		return nil, fmt.Errorf("the records are those of %v, and none is of driver %s: set --driver", sets.List(others), name)
+	}
+	return s, nil
+}

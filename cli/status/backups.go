@@ -1,0 +1,94 @@
+package status
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strconv"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	"github.com/cistern-storage/cistern/cli/internal/output"
+)
+
+func (t *tree) addRepositories() {
+	for _, repo := range t.repositories.Items {
+		n := t.parent(claimKind, repo.Namespace, string(repo.Spec.BucketClaimName)).add(newNode(repositoryKind, &repo, repo.Status.Conditions))
+		t.parents[key{repositoryKind, repo.Namespace, repo.Name}] = n
+		if repo.Status.Backups != nil {
+			n.detail(output.Count(int(*repo.Status.Backups), "backup"))
+		}
+		if repo.Status.DamagedBackups > 0 {
+			n.detail(strconv.Itoa(int(repo.Status.DamagedBackups)), "DAMAGED")
+		}
+		n.detail("verified", age(repo.Status.LastVerifyTime, t.now))
+	}
+	for _, schedule := range t.schedules.Items {
+		n := t.repository(&schedule, schedule.Spec.RepositoryName).add(newNode("BackupSchedule", &schedule, schedule.Status.Conditions))
+		n.detail(schedule.Spec.Schedule)
+		if schedule.Spec.Suspend {
+			n.detail("suspended")
+		}
+		n.detail("last success", cmp.Or(age(schedule.Status.LastSuccessTime, t.now), "never"))
+	}
+}
+
+func (t *tree) repository(of metav1.Object, name backupapi.ObjectName) *node {
+	return t.parent(repositoryKind, of.GetNamespace(), string(name))
+}
+
+// run is a backup of a volume or of a group.
+type run struct {
+	*node
+	series series
+	taken  *metav1.Time
+}
+
+// series are the runs that follow one another: those of one volume, or of one group's schedule.
+type series struct {
+	repository *node
+	kind, of   string
+}
+
+// addBackups shows each series' latest good backup, and what has not succeeded since.
+func (t *tree) addBackups() {
+	var runs []run
+	for _, b := range t.backups.Items {
+		n := newNode("VolumeBackup", &b, b.Status.Conditions)
+		volume := cmp.Or(b.Status.Volume.ClaimName, string(b.Spec.Source.PersistentVolumeClaimName), path.Dir(cmp.Or(b.Spec.Source.BackupID, b.Name+"/")))
+		n.detail("volume", volume)
+		n.detail(b.Status.Progress)
+		runs = append(runs, run{n, series{t.repository(&b, b.Spec.RepositoryName), n.Kind, volume}, cmp.Or(b.Status.SnapshotTime, &b.CreationTimestamp)})
+	}
+	for _, g := range t.groups.Items {
+		n := newNode("VolumeGroupBackup", &g, g.Status.Conditions)
+		n.detail(output.Count(len(g.Status.Members), "volume"))
+		of := cmp.Or(g.Labels[backupapi.ScheduleLabel], g.Name)
+		runs = append(runs, run{n, series{t.repository(&g, g.Spec.RepositoryName), n.Kind, of}, cmp.Or(g.Status.SnapshotTime, &g.CreationTimestamp)})
+	}
+	slices.SortStableFunc(runs, func(a, b run) int { return b.taken.Compare(a.taken.Time) })
+
+	latest, older := map[series]*node{}, map[series]int{}
+	for _, r := range runs {
+		if latest[r.series] != nil && !t.allBackups {
+			older[r.series]++
+			continue
+		}
+		r.detail(age(r.taken, t.now))
+		r.series.repository.add(r.node)
+		if r.Ready == metav1.ConditionTrue {
+			latest[r.series] = r.node
+		}
+	}
+	for s, count := range older {
+		latest[s].detail(strconv.Itoa(count), "older")
+	}
+}
+
+func (t *tree) addExports() {
+	for _, export := range t.exports.Items {
+		n := t.parent(claimKind, export.Namespace, string(export.Spec.BucketClaimName)).add(newNode("SnapshotExport", &export, export.Status.Conditions))
+		n.detail("key", export.Spec.Key)
+	}
+}
