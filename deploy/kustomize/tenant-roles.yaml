@@ -3,20 +3,6 @@
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: cistern-edit
-  labels:
-    app.kubernetes.io/name: cistern
-    app.kubernetes.io/component: tenant
-    rbac.authorization.k8s.io/aggregate-to-edit: "true"
-    rbac.authorization.k8s.io/aggregate-to-admin: "true"
-rules:
-  - apiGroups: [objectstorage.k8s.io]
-    resources: [bucketclaims, bucketaccesses]
-    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
   name: cistern-view
   labels:
     app.kubernetes.io/name: cistern
@@ -24,5 +10,31 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [objectstorage.k8s.io]
-    resources: [bucketclaims, bucketaccesses]
+    resources: [bucketaccesses, bucketclaims]
     verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cistern-edit
+  labels:
+    app.kubernetes.io/name: cistern
+    app.kubernetes.io/component: tenant
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [objectstorage.k8s.io]
+    resources: [bucketaccesses, bucketclaims]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cistern-admin
+  labels:
+    app.kubernetes.io/name: cistern
+    app.kubernetes.io/component: tenant
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [objectstorage.k8s.io]
+    resources: [bucketaccesses, bucketclaims]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]

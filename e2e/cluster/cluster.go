@@ -36,6 +36,7 @@ type Cluster struct {
 
 	loadCommand []string
 	imageTag    string
+	minioLoaded bool
 }
 
 // Connect finds the cluster. It never falls back on the user's own kubeconfig,

@@ -63,9 +63,6 @@ func (c *Cluster) prepare(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if err := c.loadMinIO(ctx); err != nil {
-		return err
-	}
 	c.MinIO, err = c.deployMinIO(ctx, "minio")
 	return err
 }

@@ -40,6 +40,12 @@ func (c *Cluster) loadMinIO(ctx context.Context) error {
 // deployMinIO runs MinIO in a namespace, and gives Cistern its keys in the
 // Secret NAMESPACE-admin. One that is running already is kept.
 func (c *Cluster) deployMinIO(ctx context.Context, namespace string) (*MinIO, error) {
+	if !c.minioLoaded {
+		if err := c.loadMinIO(ctx); err != nil {
+			return nil, err
+		}
+		c.minioLoaded = true
+	}
 	if err := c.EnsureNamespace(ctx, namespace, "restricted"); err != nil {
 		return nil, err
 	}
