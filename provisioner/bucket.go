@@ -83,7 +83,7 @@ func (r *buckets) provide(ctx context.Context, p *bucketPass) error {
 	case status.Code(err) == codes.NotFound && provisioned(bucket):
 		return lost(p, reconcile.Stalled(reasonBucketLost, "the back end no longer has bucket %s, and it is not made again: "+
 			"restore it there, or delete the claim to start empty", bucket.Status.BucketID))
-	case provisioned(bucket) || !mayCreate(bucket):
+	case !mayCreate(bucket):
 		return callFailed(p, "checking the bucket", err)
 	default:
 		return callFailed(p, "creating the bucket", err)
@@ -96,8 +96,9 @@ func (r *buckets) validate(bucket *cosiapi.Bucket) error {
 			return reconcile.Stalled("ProtocolNotOffered", "driver %q offers %v, not %s", r.driver.name, r.driver.protocols, protocol)
 		}
 	}
-	if bucket.Status.BucketID == "" && bucket.Spec.ExistingBucketID == "" && !mayCreate(bucket) {
-		return reconcile.Stalled("Abandoned", "the Bucket or its claim was deleted before the bucket was made")
+	// A bucket found under this ID now could be another's.
+	if !provisioned(bucket) && bucket.Spec.ExistingBucketID == "" && !mayCreate(bucket) {
+		return reconcile.Stalled("Abandoned", "the Bucket or its claim was deleted before the driver had provided the bucket")
 	}
 	return nil
 }

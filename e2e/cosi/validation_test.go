@@ -1,0 +1,77 @@
+package cosi
+
+import (
+	"fmt"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	cosiapi "github.com/cistern-storage/cistern/api/objectstorage/v1alpha2"
+)
+
+func with[T client.Object](object T, change func(T)) T {
+	change(object)
+	return object
+}
+
+func checkValidation(t tenant) {
+	expect := func(what string, err error, want string) {
+		t.Helper()
+		if want == "" && err != nil || want != "" && (!apierrors.IsInvalid(err) || !strings.Contains(err.Error(), want)) {
+			t.Errorf("%s: got %v; want %q", what, err, want)
+		}
+	}
+	var many []string
+	for i := range 129 {
+		many = append(many, fmt.Sprintf("%0249d", i))
+	}
+	expect("128 long names", t.Client.Create(t.Context(), t.access("a", many[:128]...), client.DryRunAll), "")
+	for want, object := range map[string]client.Object{
+		"exactly one of":        with(t.claim("c"), func(c *cosiapi.BucketClaim) { c.Spec.ExistingBucketName = "b" }),
+		"set exactly one":       with(t.claim("c"), func(c *cosiapi.BucketClaim) { c.Spec.BucketClassName = "" }),
+		"Unsupported value":     with(t.claim("c"), func(c *cosiapi.BucketClaim) { c.Spec.Protocols = []cosiapi.Protocol{"s3"} }),
+		"spec.driverName":       with(t.bucketClass(del, nil), func(c *cosiapi.BucketClass) { c.Spec.DriverName = "a_b" }),
+		"deletionPolicy Retain": with(t.staticBucket("b", "c"), func(b *cosiapi.Bucket) { b.Spec.DeletionPolicy = del }),
+		"spec.existingBucketID": t.staticBucket("two words", "c"),
+		"at most 128":           t.access("a", many...),
+		"Duplicate value":       t.access("a", "c", "c"),
+		"spec.bucketClaims":     t.access("a"),
+		"of its own":            with(t.access("a", "c", "d"), func(a *cosiapi.BucketAccess) { a.Spec.BucketClaims[1].AccessSecretName = "a-c" }),
+		"accessSecretName":      with(t.access("a", "c"), func(a *cosiapi.BucketAccess) { a.Spec.BucketClaims[0].AccessSecretName = "../x" }),
+		"at least one of":       with(t.access("a", "c"), func(a *cosiapi.BucketAccess) { a.Spec.BucketClaims[0].AccessModes.ObjectData = "" }),
+	} {
+		expect(fmt.Sprintf("creating a %T", object), t.Client.Create(t.Context(), object), want)
+	}
+
+	class, accessClass, claim, access := t.bucketClass(del, nil), t.accessClass(nil), t.claim("c"), t.access("a", "c")
+	static, dynamic := t.staticBucket("b", "static"), t.staticBucket("", "dynamic")
+	t.create(class, accessClass, claim, access, static, dynamic)
+	for _, edit := range []struct {
+		object     client.Object
+		spec, want string
+	}{
+		{class, `{"deletionPolicy":"Retain"}`, "immutable"},
+		{class, `{"parameters":{"a":"b"}}`, "immutable"},
+		{class, `{"allowedNamespaces":{}}`, ""},
+		{accessClass, `{"multiBucketAccess":"SingleBucket"}`, "immutable"},
+		{accessClass, `{"disallowedBucketAccessModes":{"objectData":["ReadOnly"]}}`, "immutable"},
+		{claim, `{"bucketClassName":"other"}`, "immutable"},
+		{claim, `{"protocols":["S3"]}`, "immutable"},
+		{access, `{"serviceAccountName":"other"}`, "immutable"},
+		{static, `{"deletionPolicy":"Delete"}`, "Retain"},
+		{static, `{"existingBucketID":null}`, "immutable"},
+		{static, `{"bucketClaimRef":{"namespace":"other"}}`, "immutable"},
+		{dynamic, `{"deletionPolicy":"Delete"}`, ""},
+		{dynamic, `{"bucketClaimRef":{"uid":"first"}}`, ""},
+		{dynamic, `{"bucketClaimRef":{"uid":"second"}}`, "once set"},
+		{dynamic, `{"bucketClaimRef":{"uid":null}}`, "once set"},
+	} {
+		expect(edit.spec, t.Client.Patch(t.Context(), edit.object, client.RawPatch(types.MergePatchType, []byte(`{"spec":`+edit.spec+`}`))), edit.want)
+	}
+	for _, edit := range [][2]string{{`"first"`, ""}, {`"second"`, "once set"}, {"null", "once set"}} {
+		patch := client.RawPatch(types.MergePatchType, []byte(`{"status":{"bucketID":`+edit[0]+`}}`))
+		expect("bucketID "+edit[0], t.Client.Status().Patch(t.Context(), dynamic, patch), edit[1])
+	}
+}
