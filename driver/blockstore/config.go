@@ -1,0 +1,90 @@
+package blockstore
+
+import (
+	"errors"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
+
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/s3"
+)
+
+const (
+	stallTimeout = time.Minute
+	outageLimit  = 2 * time.Minute
+	// maxPrefix leaves room for the longest of our own keys within S3's 1,024 bytes.
+	maxPrefix = 512
+)
+
+// S3Config says where a repository is and how to reach it.
+type S3Config struct {
+	// Endpoint is an http or https URL.
+	Endpoint string
+	Bucket   string
+	// Prefix is the repository's folder in the bucket, and may be empty.
+	Prefix string
+	// Region defaults to us-east-1.
+	Region string
+	// AddressingStyle is "path", "virtual", or empty to choose by the endpoint.
+	AddressingStyle string
+	// CA is certificates in PEM form, trusted beside the system's.
+	CA []byte
+	// Credentials is called before every request, so keys may rotate during a run.
+	Credentials func() (Credentials, error)
+	// BandwidthLimit is in bytes a second, for each direction. Zero is no limit.
+	BandwidthLimit int64
+}
+
+// Credentials are S3 keys.
+type Credentials struct{ AccessKeyID, SecretAccessKey, SessionToken string }
+
+// Client returns a client for the config's service that keeps to the bandwidth limit and ends
+// stalled requests. Bucket and Prefix play no part.
+func (c S3Config) Client() (*minio.Client, error) { return c.connection().Client(0) }
+
+func (c S3Config) connection() s3.Connection {
+	return s3.Connection{
+		Endpoint: c.Endpoint, Region: c.Region, AddressingStyle: c.AddressingStyle, CA: c.CA,
+		BandwidthLimit: c.BandwidthLimit, StallTimeout: stallTimeout,
+		Credentials: func() (credentials.Value, error) {
+			if c.Credentials == nil {
+				return credentials.Value{}, errors.New("none were given")
+			}
+			keys, err := c.Credentials()
+			return credentials.Value{AccessKeyID: keys.AccessKeyID, SecretAccessKey: keys.SecretAccessKey, SessionToken: keys.SessionToken}, err
+		},
+	}
+}
+
+func (c S3Config) store(asOf time.Time) (*s3.Store, error) {
+	prefix := strings.Trim(c.Prefix, "/")
+	if prefix != "" {
+		if err := checkPrefix(prefix); err != nil {
+			return nil, err
+		}
+		prefix += "/"
+	}
+	return s3.New(c.connection(), s3.Options{Bucket: c.Bucket, Prefix: prefix, AsOf: asOf, Outage: outageLimit})
+}
+
+func checkPrefix(prefix string) error {
+	ok := len(prefix) <= maxPrefix && utf8.ValidString(prefix) &&
+		!strings.ContainsFunc(prefix, func(r rune) bool { return unicode.IsControl(r) || r == '\\' })
+	for segment := range strings.SplitSeq(prefix, "/") {
+		ok = ok && segment != "" && segment != "." && segment != ".."
+	}
+	if !ok {
+		return fault.Errorf(ErrBadName, "the prefix %.80q must be at most %d bytes of text, without backslashes and without empty, . or .. segments",
+			prefix, maxPrefix)
+	}
+	return nil
+}
+
+func (c S3Config) location() string {
+	return strings.TrimSuffix("s3://"+c.Bucket+"/"+strings.Trim(c.Prefix, "/"), "/")
+}

@@ -1,0 +1,27 @@
+package blockstore
+
+import "github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
+
+// The kinds of failure, for errors.Is. The errors that match them are sentences fit for users.
+var (
+	// ErrNoRepository says that the bucket answers and holds no repository at the prefix.
+	ErrNoRepository = fault.ErrNoRepository
+	// ErrExists says that a repository, a name or a restore's target is there already.
+	ErrExists = fault.ErrExists
+	// ErrWrongPassphrase says that the passphrase opens none of the repository's key slots.
+	ErrWrongPassphrase = fault.ErrWrongPassphrase
+	// ErrNewerFormat says that a later version of this package wrote the repository.
+	ErrNewerFormat = fault.ErrNewerFormat
+	// ErrBadName says that a name or a prefix breaks the rules for it.
+	ErrBadName = fault.ErrBadName
+	// ErrBadRange says that a range is negative or ends past the source.
+	ErrBadRange = fault.ErrBadRange
+	// ErrNotFound says that there is no such backup, group or passphrase.
+	ErrNotFound = fault.ErrNotFound
+	// ErrReadOnly says that a change was asked of a repository opened read-only.
+	ErrReadOnly = fault.ErrReadOnly
+	// ErrDamaged says that stored data is missing or fails authentication.
+	ErrDamaged = fault.ErrDamaged
+	// ErrTargetTooSmall says that a device cannot hold the backup. Nothing was written to it.
+	ErrTargetTooSmall = fault.ErrTargetTooSmall
+)

@@ -1,0 +1,109 @@
+package backup
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/catalog"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/scan"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/span"
+)
+
+const (
+	modeDelta     = "delta"
+	modeAllocated = "allocated"
+	modeScan      = "scan"
+)
+
+// plan is what a backup compares with, and how much of the source it reads.
+type plan struct {
+	parent catalog.Manifest // zero for a full backup
+	mode   string
+	read   span.Set
+	// With audit, every change is expected within claimed.
+	audit   bool
+	claimed span.Set
+	// notes say why the plan is not the cheapest that was offered.
+	notes []string
+}
+
+// scanning returns the plan to read everything.
+func (p plan) scanning(source scan.Source, notes ...string) plan {
+	return plan{
+		parent: p.parent, mode: modeScan, notes: slices.Concat(p.notes, notes),
+		read: span.Set{{End: span.Blocks(source.Size())}},
+	}
+}
+
+func (j Job) choosePlan(ctx context.Context, head catalog.Head) (plan, error) {
+	p := plan{parent: head.Latest}
+	if j.Changed == nil {
+		return j.withoutDelta(ctx, p)
+	}
+	if objection := j.objection(head); objection != "" {
+		p.notes = append(p.notes, "the changed ranges were not used: "+objection)
+		return j.withoutDelta(ctx, p)
+	}
+	changed, err := j.Changed()
+	if err != nil {
+		if err := fatal(ctx, err); err != nil {
+			return plan{}, err
+		}
+		p.notes = append(p.notes, fmt.Sprintf("the changed ranges could not be read: %.1000s", err))
+		return j.withoutDelta(ctx, p)
+	}
+	if size := j.Source.Size(); size != p.parent.Size {
+		changed = changed.WithTail(span.Span{Start: min(size, p.parent.Size) / span.BlockSize, End: span.Blocks(size)})
+	}
+	if p.mode, p.read = modeDelta, changed; j.scanIsDue(p) {
+		p = p.scanning(j.Source, j.periodicNote())
+	}
+	p.audit, p.claimed = true, changed
+	return p, nil
+}
+
+// objection says why the changed ranges may not be relative to the parent.
+func (j Job) objection(head catalog.Head) string {
+	switch {
+	case head.Latest.ID.IsZero():
+		return cmp.Or(head.Doubt, "there is no earlier backup")
+	case j.ChangedSince == "":
+		return head.Doubt
+	case j.ChangedSince != head.Latest.Snapshot:
+		return fmt.Sprintf("their base is not the snapshot of the parent, %s", head.Latest.Name)
+	}
+	return ""
+}
+
+func (j Job) withoutDelta(ctx context.Context, p plan) (plan, error) {
+	switch {
+	case j.Allocated == nil:
+		return p.scanning(j.Source), nil
+	case j.scanIsDue(p):
+		return p.scanning(j.Source, j.periodicNote()), nil
+	}
+	allocated, err := j.Allocated()
+	if err != nil {
+		return p.scanning(j.Source, fmt.Sprintf("the allocated ranges could not be read: %.1000s", err)), fatal(ctx, err)
+	}
+	p.mode, p.read = modeAllocated, allocated
+	return p, nil
+}
+
+// fatal returns the failures of tracking that a fallback must not hide.
+func fatal(ctx context.Context, err error) error {
+	if errors.Is(err, fault.ErrBadRange) {
+		return err
+	}
+	return ctx.Err()
+}
+
+func (j Job) scanIsDue(p plan) bool { return j.ScanEvery > 0 && p.parent.SinceScan+1 >= j.ScanEvery }
+
+func (j Job) periodicNote() string {
+	return fmt.Sprintf("one backup in %d reads everything, as a check on tracking", j.ScanEvery)
+}

@@ -1,0 +1,82 @@
+package backup
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/blockmap"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/catalog"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/folder"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/scan"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/span"
+)
+
+// writer stores the objects of one attempt.
+type writer struct {
+	Job
+	attempt *catalog.Attempt
+	maps    *blockmap.Loader
+	lock    lock
+}
+
+// write carries out a plan, and returns the manifest's part that describes the content.
+func (w writer) write(ctx context.Context, p plan) (catalog.Manifest, error) {
+	samples, err := newSampler(w.Source, p)
+	if err != nil {
+		return catalog.Manifest{}, err
+	}
+	treatments, err := w.survey(ctx, p, samples.see)
+	if err != nil {
+		return catalog.Manifest{}, err
+	}
+	comparison := scan.Plan{
+		Source: w.Source, Maps: w.maps, Parent: p.parent.Map(), Window: w.Window,
+		Read: p.read, RestIsZero: p.mode == modeAllocated, Treatments: treatments,
+	}
+	if err := samples.check(ctx, comparison); err != nil {
+		return catalog.Manifest{}, err
+	}
+
+	done := catalog.Checkpoint{Basis: w.basis(p, treatments)}
+	if w.attempt.Checkpoint.Basis == done.Basis {
+		done = w.attempt.Checkpoint
+		done.Stats.Resumed = true
+	}
+	done.Stats.BytesRead += samples.read
+	if done, err = w.record(ctx, p, comparison, done); err != nil {
+		return catalog.Manifest{}, err
+	}
+
+	merged := w.newRun()
+	runs, err := w.maps.Compact(ctx, p.parent.Runs, w.MaxRuns, w.lock.deadline(), merged)
+	if err != nil {
+		return catalog.Manifest{}, err
+	}
+	m := catalog.Manifest{Parent: p.parent.ID, Size: w.Source.Size(), Runs: blockmap.Append(runs, done.Run), Packs: done.Packs, Stats: done.Stats}
+	if p.mode != modeScan {
+		m.SinceScan = p.parent.SinceScan + 1
+	}
+	if done.Untracked > 0 {
+		p.notes = append(p.notes, fmt.Sprintf("the tracking is wrong: %d bytes outside its ranges had changed, "+
+			"and backups since the last scan may lack them", done.Untracked*span.BlockSize))
+	}
+	m.Stats.Mode, m.Stats.Fallback = p.mode, strings.Join(p.notes, "; ")
+	m.Stats.BytesStored += merged.Stored
+	return m, nil
+}
+
+// basis is everything on which the blocks that a checkpoint has passed were judged.
+func (w writer) basis(p plan, treatments map[folder.ObjectID]scan.Treatment) string {
+	healed := 0
+	for _, treatment := range treatments {
+		if treatment == scan.Heal {
+			healed++
+		}
+	}
+	return fmt.Sprintf("%s parent=%s size=%d healed=%d", p.mode, p.parent.ID, w.Source.Size(), healed)
+}
+
+func (w writer) newRun() *blockmap.Writer {
+	return &blockmap.Writer{Folder: w.Volume.Folder, Owner: w.attempt.ID, SegmentExtents: w.SegmentExtents, LockedUntil: w.lock.ofNewObject}
+}

@@ -1,0 +1,80 @@
+package blockmap
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"sync"
+
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/codec"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/folder"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/objects"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/seal"
+)
+
+// cacheSize holds a map of about three million extents, so that most are fetched once however
+// often an operation walks them.
+const cacheSize = 16 << 20
+
+// Loader reads the maps of one volume for one operation.
+type Loader struct {
+	Folder folder.Folder
+
+	mu     sync.Mutex
+	cache  map[folder.ObjectID][]byte
+	cached int
+}
+
+// Check reads a segment.
+func (l *Loader) Check(ctx context.Context, s Segment) error {
+	_, err := l.load(ctx, s)
+	return err
+}
+
+func (l *Loader) load(ctx context.Context, s Segment) ([]byte, error) {
+	l.mu.Lock()
+	plain, ok := l.cache[s.ID]
+	l.mu.Unlock()
+	if ok {
+		return plain, nil
+	}
+	plain, err := l.fetch(ctx, s)
+	if err != nil {
+		return nil, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.cache == nil || l.cached+cap(plain) > cacheSize {
+		l.cache, l.cached = map[folder.ObjectID][]byte{}, 0
+	}
+	l.cache[s.ID] = plain
+	l.cached += cap(plain)
+	return plain, nil
+}
+
+func (l *Loader) fetch(ctx context.Context, s Segment) ([]byte, error) {
+	path := l.Folder.Path(folder.Maps, s.ID)
+	sealed, err := l.Folder.Store.Get(ctx, path, codec.MaxSize+codec.Overhead+seal.Overhead)
+	if errors.Is(err, objects.ErrMissing) {
+		return nil, fault.Damagedf("%s is missing", path)
+	} else if err != nil {
+		return nil, err
+	}
+	if sum := sha256.Sum256(sealed); !bytes.Equal(sum[:], s.SHA256) {
+		return nil, l.damaged(s, errors.New("it does not match its hash"))
+	}
+	plain, err := l.Folder.Key.Open(path, sealed)
+	if err == nil {
+		plain, err = codec.Decode(nil, plain)
+	}
+	if err != nil {
+		return nil, l.damaged(s, err)
+	}
+	return plain, nil
+}
+
+func (l *Loader) damaged(s Segment, cause error) error {
+	return fault.Damagedf("%s is damaged: %v", l.Folder.Path(folder.Maps, s.ID), cause)
+}

@@ -1,0 +1,43 @@
+package blockmap
+
+import "github.com/cistern-storage/cistern/driver/blockstore/internal/pack"
+
+// Window bounds the extents whose requests are coalesced. A larger one takes more memory and fewer requests.
+type Window struct {
+	Extents int
+	Blocks  int64
+}
+
+// Batcher cuts a stream of extents into windows.
+type Batcher struct {
+	Window
+	// Emit receives each window, which is valid during the call.
+	Emit func([]pack.Extent) error
+
+	extents []pack.Extent
+	blocks  int64
+}
+
+// Add takes the next extent.
+func (b *Batcher) Add(e pack.Extent) error {
+	for e.Len() > 0 {
+		part := e.Cut(e.Start, min(e.End, e.Start+b.Blocks-b.blocks))
+		b.extents = append(b.extents, part)
+		if b.blocks += part.Len(); b.blocks == b.Blocks || len(b.extents) == b.Extents {
+			if err := b.Flush(); err != nil {
+				return err
+			}
+		}
+		e = e.Cut(part.End, e.End)
+	}
+	return nil
+}
+
+// Flush emits the last window.
+func (b *Batcher) Flush() error {
+	window := b.extents
+	if b.extents, b.blocks = b.extents[:0], 0; len(window) == 0 {
+		return nil
+	}
+	return b.Emit(window)
+}

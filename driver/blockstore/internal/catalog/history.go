@@ -1,0 +1,164 @@
+package catalog
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/folder"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/parallel"
+)
+
+// History is a listing of a volume's manifests. It reads them as needed.
+type History struct {
+	volume     Volume
+	ids        []folder.ID // ascending; also of aborted and deleted backups
+	tombstones []folder.ID // ascending
+}
+
+// History lists the volume's backups.
+func (v Volume) History(ctx context.Context) (h History, err error) {
+	h.volume = v
+	if h.tombstones, err = v.IDs(ctx, folder.Tombstones); err != nil {
+		return History{}, err
+	}
+	h.ids, err = v.IDs(ctx, folder.Manifests)
+	return h, err
+}
+
+func contains(sorted []folder.ID, id folder.ID) bool {
+	_, found := slices.BinarySearchFunc(sorted, id, folder.ID.Compare)
+	return found
+}
+
+func (h History) live(ctx context.Context, id folder.ID) (Manifest, error) {
+	if contains(h.tombstones, id) {
+		return h.volume.Live(ctx, id)
+	}
+	return h.volume.committed(ctx, id)
+}
+
+// Holds reports whether a backup that was once committed is still there, even if damaged.
+func (h History) Holds(ctx context.Context, id folder.ID) (bool, error) {
+	if !contains(h.ids, id) || !contains(h.tombstones, id) {
+		return contains(h.ids, id), nil
+	}
+	deleted, err := h.volume.IsDeleted(ctx, id)
+	return !deleted, err
+}
+
+// Each visits the backups oldest first. For one whose manifest is damaged, visit gets its ID and the error.
+func (h History) Each(ctx context.Context, visit func(m Manifest, damage error) error) error {
+	return ReadAhead(ctx, h.ids, h.live, func(m Manifest, err error) error {
+		switch {
+		case errors.Is(err, fault.ErrNotFound):
+			return nil
+		case err == nil || fault.IsDamage(err):
+			return visit(m, err)
+		}
+		return err
+	})
+}
+
+// ReadAhead reads manifests in parallel and visits them in order.
+func ReadAhead(ctx context.Context, ids []folder.ID,
+	read func(context.Context, folder.ID) (Manifest, error), visit func(Manifest, error) error,
+) error {
+	type result struct {
+		manifest Manifest
+		err      error
+	}
+	queue := parallel.NewQueue(parallel.Requests, func(r *result) error { return visit(r.manifest, r.err) })
+	defer queue.Discard()
+	for _, id := range ids {
+		r, err := queue.Next()
+		if err != nil {
+			return err
+		}
+		queue.Start(r, func(r *result) error {
+			r.manifest, r.err = read(ctx, id)
+			return nil
+		})
+	}
+	return queue.Flush()
+}
+
+// Find returns the backup with a name. If only a damaged manifest may have it, Find returns that one's
+// ID with the error.
+func (h History) Find(ctx context.Context, name string) (Manifest, error) {
+	wanted := nameTag(h.volume.Key, name)
+	fallback, fallbackErr := Manifest{}, h.volume.errNotFound(name)
+	for _, id := range slices.Backward(h.ids) {
+		if tagOf(id) != wanted {
+			continue
+		}
+		switch m, err := h.live(ctx, id); {
+		case err == nil && m.Name == name:
+			return m, nil
+		case fault.IsDamage(err):
+			fallback, fallbackErr = m, err
+		case err != nil && !errors.Is(err, fault.ErrNotFound):
+			return Manifest{}, err
+		}
+	}
+	return fallback, fallbackErr
+}
+
+// CheckFree returns ErrExists if a backup has the name.
+func (h History) CheckFree(ctx context.Context, name string) error {
+	switch _, err := h.Find(ctx, name); {
+	case err == nil || fault.IsDamage(err):
+		return fault.Errorf(fault.ErrExists, "the backup %s/%s exists already: choose another name, or delete it", h.volume.Name, name)
+	case errors.Is(err, fault.ErrNotFound):
+		return nil
+	default:
+		return err
+	}
+}
+
+// Head is the end of a volume's history.
+type Head struct {
+	// Latest is the newest readable backup, or zero.
+	Latest Manifest
+	// Doubt says why Latest may not be the last backup that was made.
+	Doubt string
+	// Next is the sequence number for a new backup.
+	Next uint32
+}
+
+// Head finds the latest backup.
+func (h History) Head(ctx context.Context) (Head, error) {
+	var head Head
+	var deleted, damaged uint32
+	if n := len(h.tombstones); n > 0 {
+		deleted = Sequence(h.tombstones[n-1])
+	}
+	for _, id := range slices.Backward(h.ids) {
+		if Sequence(id) < Sequence(head.Latest.ID) {
+			break
+		}
+		switch m, err := h.live(ctx, id); {
+		case errors.Is(err, fault.ErrNotFound):
+		case fault.IsDamage(err):
+			damaged = max(damaged, Sequence(id))
+		case err != nil:
+			return Head{}, err
+		case head.Latest.ID.IsZero():
+			head.Latest = m
+		default:
+			head.Doubt = "two backups were made at once, so neither is the latest"
+		}
+	}
+	latest := Sequence(head.Latest.ID)
+	switch {
+	case damaged > 0:
+		head.Doubt = "the latest backup is damaged"
+	case deleted > 0 && deleted >= latest:
+		head.Doubt = "the latest backup was deleted"
+	}
+	if head.Next = max(latest, deleted, damaged) + 1; head.Next == 0 {
+		return Head{}, fault.Damagedf("the volume %s has no sequence number left", h.volume.Name)
+	}
+	return head, nil
+}

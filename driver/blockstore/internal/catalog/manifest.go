@@ -1,0 +1,158 @@
+// Package catalog keeps the records that say which backups exist and which are being made, and
+// follows the protocol in docs/format.md that lets all of them change at once without a lock.
+package catalog
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"time"
+
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/blockmap"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/folder"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/keyring"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/objects"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/seal"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/span"
+)
+
+// maxRuns is the most that a reader accepts. It bounds the memory for reading a map.
+const maxRuns = 32
+
+// Volume is one volume's part of a repository.
+type Volume struct {
+	folder.Folder
+	Name string
+}
+
+// NewVolume returns a volume, which need not exist.
+func NewVolume(store objects.Store, repositoryKey seal.Key, name string) Volume {
+	return Volume{folder.Folder{Store: store, Prefix: keyring.VolumesPrefix + name + "/", Key: repositoryKey.Derive("volume " + name)}, name}
+}
+
+// An attempt's ID is its sequence number, a tag made from its name, and random bytes, so that a
+// listing alone shows which manifest is the latest and which few may have a given name.
+func (v Volume) newID(sequence uint32, name string) folder.ID {
+	id, tag := folder.NewID(), nameTag(v.Key, name)
+	binary.BigEndian.PutUint32(id[:], sequence)
+	copy(id[4:], tag[:])
+	return id
+}
+
+// Sequence returns the position of a backup within its volume. A child's is above its parent's.
+func Sequence(id folder.ID) uint32 { return binary.BigEndian.Uint32(id[:]) }
+
+type tag [4]byte
+
+func nameTag(key seal.Key, name string) tag {
+	derived := key.Derive("name " + name)
+	return tag(derived[:])
+}
+
+func tagOf(id folder.ID) tag { return tag(id[4:]) }
+
+// Stats say how a backup was made.
+type Stats struct {
+	Mode         string `json:"mode"`
+	Fallback     string `json:"fallback,omitempty"`
+	Resumed      bool   `json:"resumed,omitempty"`
+	BytesRead    int64  `json:"bytesRead"`
+	BytesChanged int64  `json:"bytesChanged"`
+	BytesCarried int64  `json:"bytesCarried"`
+	BytesStored  int64  `json:"bytesStored"`
+}
+
+// Manifest commits a backup or, with Aborted alone, rules that its attempt never will.
+type Manifest struct {
+	ID             folder.ID         `json:"-"`
+	Aborted        bool              `json:"aborted,omitempty"`
+	Name           string            `json:"name,omitempty"`
+	Parent         folder.ID         `json:"parent,omitzero"`
+	Time           time.Time         `json:"time,omitzero"`
+	Size           int64             `json:"size,omitempty"`
+	Snapshot       string            `json:"snapshot,omitempty"`
+	Labels         map[string]string `json:"labels,omitempty"`
+	ProtectedUntil time.Time         `json:"protectedUntil,omitzero"`
+	Runs           []blockmap.Run    `json:"runs,omitempty"`
+	// Packs is how many of the packs that the map reaches this attempt wrote.
+	Packs int64 `json:"packs,omitempty"`
+	// SinceScan is how many backups in a row, up to this one, have trusted tracking.
+	SinceScan int   `json:"sinceScan,omitempty"`
+	Stats     Stats `json:"stats,omitzero"`
+}
+
+// Map returns the backup's content. That of the zero Manifest is empty.
+func (m Manifest) Map() blockmap.Map { return blockmap.Map{Runs: m.Runs, Blocks: span.Blocks(m.Size)} }
+
+// Manifest reads the record under an attempt's manifest key, whether or not it has been deleted.
+func (v Volume) Manifest(ctx context.Context, id folder.ID) (Manifest, error) {
+	path := v.Path(folder.Manifests, id)
+	m, err := folder.Read[Manifest](ctx, v.Folder, path)
+	if err == nil && (m.Size < 0 || m.Size >= span.MaxBlocks*span.BlockSize || len(m.Runs) > maxRuns) {
+		err = fault.Damagedf("%s is damaged: it is out of bounds", path)
+	}
+	if err != nil {
+		return Manifest{ID: id}, err
+	}
+	m.ID = id
+	return m, nil
+}
+
+// Live reads a backup's manifest, or returns ErrNotFound if it was aborted or deleted. The tombstone
+// is read first because prune removes it last.
+func (v Volume) Live(ctx context.Context, id folder.ID) (Manifest, error) {
+	if deleted, err := v.IsDeleted(ctx, id); err != nil {
+		return Manifest{}, err
+	} else if deleted {
+		return Manifest{}, v.errNotFound(id.String())
+	}
+	return v.committed(ctx, id)
+}
+
+func (v Volume) committed(ctx context.Context, id folder.ID) (Manifest, error) {
+	m, err := v.Manifest(ctx, id)
+	if errors.Is(err, objects.ErrMissing) || m.Aborted {
+		return Manifest{}, v.errNotFound(id.String())
+	}
+	return m, err
+}
+
+func (v Volume) errNotFound(name string) error {
+	return fault.Errorf(fault.ErrNotFound, "there is no backup %s/%s", v.Name, name)
+}
+
+// Abort keeps an attempt from committing, and reports false if it has committed already.
+func (v Volume) Abort(ctx context.Context, id folder.ID) (bool, error) {
+	m, err := folder.Create(ctx, v.Folder, v.Path(folder.Manifests, id), Manifest{Aborted: true})
+	return err == nil && m.Aborted, err
+}
+
+// Revoke replaces a deleted backup's manifest, for when a writer may still try to commit it.
+func (v Volume) Revoke(ctx context.Context, id folder.ID) error {
+	return folder.Write(ctx, v.Folder, v.Path(folder.Manifests, id), Manifest{Aborted: true})
+}
+
+// note is the content of a record whose name says all.
+type note struct {
+	Time time.Time `json:"time"`
+}
+
+// MarkDeleted writes a backup's tombstone.
+func (v Volume) MarkDeleted(ctx context.Context, id folder.ID) error {
+	return folder.Write(ctx, v.Folder, v.Path(folder.Tombstones, id), note{time.Now().UTC()})
+}
+
+// IsDeleted reports whether a backup has a tombstone. One that fails authentication deletes nothing.
+func (v Volume) IsDeleted(ctx context.Context, id folder.ID) (bool, error) {
+	_, err := folder.Read[note](ctx, v.Folder, v.Path(folder.Tombstones, id))
+	if errors.Is(err, objects.ErrMissing) || fault.IsDamage(err) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// MarkDamaged tells later backups not to rely on a pack.
+func (v Volume) MarkDamaged(ctx context.Context, id folder.ObjectID) error {
+	return folder.Write(ctx, v.Folder, v.Path(folder.Damage, id), note{time.Now().UTC()})
+}

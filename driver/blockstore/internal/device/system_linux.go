@@ -1,0 +1,47 @@
+package device
+
+import (
+	"errors"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const devicesSupported = true
+
+// seekData returns the first bytes from offset on that are not a hole, or size twice.
+func seekData(file *os.File, offset, size int64) (from, to int64, err error) {
+	if from, err = file.Seek(offset, unix.SEEK_DATA); err == nil {
+		to, err = file.Seek(from, unix.SEEK_HOLE)
+	}
+	switch {
+	case errors.Is(err, unix.ENXIO):
+		return size, size, nil
+	case errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EOPNOTSUPP):
+		return offset, size, nil
+	}
+	return from, to, err
+}
+
+// dropCache forgets what earlier readers saw. A device's cache does not follow writes that reach the
+// device another way, such as through a filesystem mounted on it.
+func dropCache(file *os.File) error {
+	return os.NewSyscallError("fadvise", unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
+}
+
+// startWriteback is only a hint: the final sync reports what fails.
+func startWriteback(file *os.File, offset, length int64) {
+	_ = unix.SyncFileRange(int(file.Fd()), offset, length, unix.SYNC_FILE_RANGE_WRITE)
+}
+
+// zeroOut asks a device to zero a range, and reports whether it did. Punching comes first because it
+// keeps a thin volume thin; the kernel allows it only where the range then reads as zero.
+func zeroOut(file *os.File, offset, length int64) bool {
+	if unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, offset, length) == nil {
+		return true
+	}
+	bytes := [2]int64{offset, length}
+	_, _, errno := unix.Syscall(unix.SYS_IOCTL, file.Fd(), unix.BLKZEROOUT, uintptr(unsafe.Pointer(&bytes)))
+	return errno == 0
+}

@@ -1,0 +1,131 @@
+// Package folder names the objects under one prefix and keeps sealed records there.
+package folder
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/objects"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/seal"
+)
+
+// MaxRecordSize bounds a sealed record.
+const MaxRecordSize = 8 << 20
+
+// Kind is a sub-folder.
+type Kind string
+
+// The sub-folders of a volume, and the repository's one for groups.
+const (
+	Manifests  Kind = "manifests/"
+	Tombstones Kind = "tombstones/"
+	Intents    Kind = "intents/"
+	Damage     Kind = "damage/"
+	Packs      Kind = "packs/"
+	Maps       Kind = "maps/"
+	Groups     Kind = "groups/"
+)
+
+// Folder is a prefix of a repository and the key that protects it.
+type Folder struct {
+	Store  objects.Store
+	Prefix string
+	Key    seal.Key
+}
+
+// Path returns an object's key within the repository.
+func (f Folder) Path(kind Kind, id fmt.Stringer) string { return f.Prefix + string(kind) + id.String() }
+
+// Delete removes an object.
+func (f Folder) Delete(ctx context.Context, kind Kind, id fmt.Stringer) error {
+	return f.Store.Delete(ctx, f.Path(kind, id))
+}
+
+// Listed is an object whose name is an ID.
+type Listed[T any] struct {
+	ID T
+	objects.Entry
+}
+
+// List returns the objects of one kind in order. Those that parse refuses are not ours, and are left out.
+func List[T any](ctx context.Context, f Folder, kind Kind, parse func(string) (T, bool)) ([]Listed[T], error) {
+	var listed []Listed[T]
+	err := f.Store.List(ctx, f.Prefix+string(kind), func(e objects.Entry) {
+		if id, ok := parse(e.Name); ok {
+			listed = append(listed, Listed[T]{id, e})
+		}
+	})
+	return listed, err
+}
+
+// Sizes returns the size of every object of one kind, using less memory than List.
+func (f Folder) Sizes(ctx context.Context, kind Kind) (map[ObjectID]int64, error) {
+	sizes := map[ObjectID]int64{}
+	err := f.Store.List(ctx, f.Prefix+string(kind), func(e objects.Entry) {
+		if id, ok := ParseObjectID(e.Name); ok {
+			sizes[id] = e.Size
+		}
+	})
+	return sizes, err
+}
+
+// Read returns the record at path.
+func Read[T any](ctx context.Context, f Folder, path string) (record T, err error) {
+	sealed, err := f.Store.Get(ctx, path, MaxRecordSize)
+	if err != nil {
+		return record, err
+	}
+	plain, err := f.Key.Open(path, sealed)
+	if err == nil {
+		err = json.Unmarshal(plain, &record)
+	}
+	if err != nil {
+		return record, fault.Damagedf("%s is damaged: %v", path, err)
+	}
+	return record, nil
+}
+
+// Write stores a record, replacing any at path.
+func Write[T any](ctx context.Context, f Folder, path string, record T) error {
+	sealed, err := sealRecord(f, path, record)
+	if err != nil {
+		return err
+	}
+	return f.Store.Put(ctx, path, sealed)
+}
+
+// Create stores a record unless path holds one, and returns whichever is there afterwards.
+func Create[T any](ctx context.Context, f Folder, path string, record T) (T, error) {
+	sealed, err := sealRecord(f, path, record)
+	if err != nil {
+		return record, err
+	}
+	if err = f.Store.Create(ctx, path, sealed); errors.Is(err, objects.ErrTaken) {
+		return Read[T](ctx, f, path)
+	}
+	return record, err
+}
+
+func sealRecord[T any](f Folder, path string, record T) ([]byte, error) {
+	plain, err := json.Marshal(record)
+	if err != nil {
+		return nil, fmt.Errorf("encoding %s: %w", path, err)
+	}
+	if len(plain)+seal.Overhead > MaxRecordSize {
+		return nil, fmt.Errorf("%s would take %d bytes, and the limit is %d", path, len(plain), MaxRecordSize)
+	}
+	return f.Key.Seal(path, plain), nil
+}
+
+// IDs returns, in order, the names of the objects of a kind that is named by ID.
+func (f Folder) IDs(ctx context.Context, kind Kind) ([]ID, error) {
+	listed, err := List(ctx, f, kind, ParseID)
+	ids := make([]ID, len(listed))
+	for i, l := range listed {
+		ids[i] = l.ID
+	}
+	return ids, err
+}

@@ -1,0 +1,161 @@
+// Package keyring creates and unlocks repositories, and manages their passphrases.
+package keyring
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/objects"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/seal"
+)
+
+const (
+	// Format is the version of the repository format that this code reads and writes.
+	Format = 1
+	// MarkerKey is the object that holds the format version.
+	MarkerKey = "cistern.json"
+	// VolumesPrefix is the folder of everything that the repository key protects, apart from groups.
+	VolumesPrefix = "volumes/"
+
+	slotsPrefix   = "keys/"
+	firstSlot     = "default"
+	maxObjectSize = 4096
+	// maxSlots bounds the work of refusing a wrong passphrase.
+	maxSlots = 16
+)
+
+type marker struct {
+	Format int `json:"format"`
+}
+
+// Ring is an unlocked repository.
+type Ring struct {
+	Key   seal.Key
+	Slot  string // the one that unlocked it
+	store objects.Store
+}
+
+// Create makes a repository. The first slot commits it, so an interrupted Create can be repeated.
+func Create(ctx context.Context, store objects.Store, passphrase string) (*Ring, error) {
+	errExists := fault.Errorf(fault.ErrExists, "a repository is there already")
+	if passphrase == "" {
+		return nil, errEmptyPassphrase
+	}
+	if _, err := findSlots(ctx, store); err == nil || fault.IsDamage(err) {
+		return nil, errExists
+	} else if !errors.Is(err, fault.ErrNoRepository) {
+		return nil, err
+	}
+	if err := writeMarker(ctx, store); err != nil {
+		return nil, err
+	}
+	ring := &Ring{Key: seal.NewKey(), Slot: firstSlot, store: store}
+	if err := ring.writeSlot(ctx, firstSlot, passphrase); errors.Is(err, objects.ErrTaken) {
+		return nil, errExists
+	} else if err != nil {
+		return nil, err
+	}
+	return ring, nil
+}
+
+// writeMarker writes the marker twice: a store that does not refuse the second write cannot keep
+// a late backup from committing after prune has taken its data.
+func writeMarker(ctx context.Context, store objects.Store) error {
+	data := fmt.Appendf(nil, "{\"format\":%d}\n", Format)
+	for range 2 {
+		if err := store.Create(ctx, MarkerKey, data); errors.Is(err, objects.ErrTaken) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return errors.Join(
+		errors.New("the object store ignores If-None-Match, without which backups are not safe: use one that has conditional writes"),
+		store.Delete(ctx, MarkerKey))
+}
+
+// Unlock finds the slot that the passphrase opens.
+func Unlock(ctx context.Context, store objects.Store, passphrase string) (*Ring, error) {
+	names, err := findSlots(ctx, store)
+	if err != nil {
+		return nil, err
+	}
+	if i := slices.Index(names, firstSlot); i > 0 {
+		names[0], names[i] = names[i], names[0]
+	}
+	var damage error
+	intact := 0
+	for _, name := range names[:min(len(names), 2*maxSlots)] { // racing additions can pass maxSlots
+		s, err := readSlot(ctx, store, name)
+		switch {
+		case fault.IsDamage(err):
+			damage = err
+		case errors.Is(err, objects.ErrMissing):
+		case err != nil:
+			return nil, err
+		default:
+			intact++
+			if key, ok := s.open(name, passphrase); ok {
+				return &Ring{Key: key, Slot: name, store: store}, nil
+			}
+		}
+	}
+	switch {
+	case damage == nil:
+		return nil, fault.Errorf(fault.ErrWrongPassphrase, "the passphrase is wrong")
+	case intact == 0:
+		return nil, damage
+	}
+	return nil, fault.Errorf(fault.ErrWrongPassphrase, "the passphrase is wrong, unless it belongs to a damaged slot (%v)", damage)
+}
+
+// findSlots checks the format and returns at least one slot's name. It says that there is no
+// repository only if nothing of value is there, because callers answer that by creating one.
+func findSlots(ctx context.Context, store objects.Store) ([]string, error) {
+	const advice = "if the bucket keeps versions, open it as of an earlier time"
+	data, err := store.Get(ctx, MarkerKey, maxObjectSize)
+	marked := err == nil
+	if marked {
+		err = checkMarker(data)
+	}
+	if err != nil && !errors.Is(err, objects.ErrMissing) {
+		return nil, err
+	}
+	names, err := listSlots(ctx, store)
+	switch {
+	case err != nil:
+		return nil, err
+	case len(names) > 0 && marked:
+		return names, nil
+	case len(names) > 0:
+		// A rival Create may have written both since the marker was read.
+		if data, err := store.Get(ctx, MarkerKey, maxObjectSize); err == nil {
+			return names, checkMarker(data)
+		}
+		return nil, fault.Damagedf("the repository has lost %s: %s", MarkerKey, advice)
+	}
+	volumes, err := store.Folders(ctx, VolumesPrefix)
+	if err != nil {
+		return nil, err
+	}
+	if len(volumes) > 0 {
+		return nil, fault.Damagedf("the repository has lost its keys: %s", advice)
+	}
+	return nil, fault.Errorf(fault.ErrNoRepository, "there is no repository")
+}
+
+func checkMarker(data []byte) error {
+	var m marker
+	if err := json.Unmarshal(data, &m); err != nil || m.Format < 1 {
+		return fault.Damagedf("%s is damaged: it names no format", MarkerKey)
+	}
+	if m.Format > Format {
+		return fault.Errorf(fault.ErrNewerFormat,
+			"the repository has format %d and this program reads format %d: use a newer cistern", m.Format, Format)
+	}
+	return nil
+}

@@ -1,0 +1,83 @@
+package keyring
+
+import (
+	"encoding/json"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"time"
+
+	"golang.org/x/crypto/argon2"
+
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/seal"
+)
+
+// New slots use the second recommendation of RFC 9106. The maxima keep a forged slot from
+// exhausting the memory or the patience of whoever opens it.
+const (
+	kdfName      = "argon2id"
+	memoryKiB    = 64 << 10
+	passes       = 3
+	lanes        = 4
+	saltSize     = 16
+	maxMemoryKiB = 128 << 10
+	maxPasses    = 16
+	maxLanes     = 16
+)
+
+// slot holds the repository key, sealed with a key derived from one passphrase.
+type slot struct {
+	Created   time.Time `json:"created"`
+	KDF       string    `json:"kdf"`
+	MemoryKiB uint32    `json:"memoryKiB"`
+	Passes    uint32    `json:"passes"`
+	Lanes     uint8     `json:"lanes"`
+	Salt      []byte    `json:"salt"`
+	Key       []byte    `json:"key"`
+}
+
+func encodeSlot(name, passphrase string, key seal.Key) ([]byte, error) {
+	s := slot{
+		Created: time.Now().UTC().Truncate(time.Second),
+		KDF:     kdfName, MemoryKiB: memoryKiB, Passes: passes, Lanes: lanes, Salt: make([]byte, saltSize),
+	}
+	seal.Random(s.Salt)
+	s.Key = s.stretch(passphrase).Seal(s.binding(name), key[:])
+	return json.Marshal(s)
+}
+
+func decodeSlot(name string, data []byte) (slot, error) {
+	var s slot
+	if err := json.Unmarshal(data, &s); err != nil {
+		return slot{}, fault.Damagedf("the key slot %q is damaged: %v", name, err)
+	}
+	if s.KDF != kdfName || len(s.Salt) != saltSize || len(s.Key) != len(seal.Key{})+seal.Overhead ||
+		s.MemoryKiB > maxMemoryKiB || s.Passes < 1 || s.Passes > maxPasses || s.Lanes < 1 || s.Lanes > maxLanes {
+		return slot{}, fault.Damagedf("the key slot %q is damaged: its parameters are out of bounds", name)
+	}
+	return s, nil
+}
+
+// binding authenticates what the key derivation does not depend on.
+func (s slot) binding(name string) string {
+	return fmt.Sprintf("%s%s %d %d", slotsPrefix, name, Format, s.Created.Unix())
+}
+
+func (s slot) open(name, passphrase string) (seal.Key, bool) {
+	plain, err := s.stretch(passphrase).Open(s.binding(name), s.Key)
+	if err != nil {
+		return seal.Key{}, false
+	}
+	return seal.Key(plain), true
+}
+
+// stretching lets a process that opens many repositories pay for one derivation's memory at a time.
+var stretching sync.Mutex
+
+func (s slot) stretch(passphrase string) seal.Key {
+	stretching.Lock()
+	defer stretching.Unlock()
+	defer debug.FreeOSMemory()
+	return seal.Key(argon2.IDKey([]byte(passphrase), s.Salt, s.Passes, s.MemoryKiB, s.Lanes, uint32(len(seal.Key{}))))
+}

@@ -1,0 +1,197 @@
+package pack
+
+import (
+	"context"
+	"errors"
+	"io"
+	"sync"
+
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/codec"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/folder"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/parallel"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/seal"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/span"
+)
+
+const (
+	// downloads is how many packs are read at once.
+	downloads = 8
+	// maxGap is the most unwanted bytes that are cheaper to read than to skip with another request.
+	maxGap = 1 << 20
+)
+
+var (
+	tableBuffers = sync.Pool{New: func() any { return new(make([]byte, tableRoom)) }}
+	// A frame's buffer holds it sealed and then decoded, with slack that speeds decoding.
+	frameBuffers = sync.Pool{New: func() any { return new(make([]byte, 2*maxSealedFrame+1024)) }}
+)
+
+// Reader fetches blocks and fingerprints from a volume's packs.
+type Reader struct {
+	Folder folder.Folder
+	// Fetched, if set, is told the size of each frame read, with its entry.
+	Fetched func(bytes int64)
+}
+
+// Receiver takes what a Reader finds, from many goroutines at once and in no order.
+type Receiver struct {
+	// Data gets checked blocks, which are valid during the call.
+	Data func(blocks span.Span, data []byte) error
+	// Lost gets blocks that damage has taken, within one frame. If it returns nil, reading goes on.
+	Lost func(e Extent, cause error) error
+}
+
+// wanted is the parts of extents that lie in one frame.
+type wanted struct {
+	frame int64
+	entry entry
+	parts []Extent
+}
+
+// Read hands every block of the extents, none of which may be zeroes, to the receiver.
+func (r *Reader) Read(ctx context.Context, extents []Extent, to Receiver) error {
+	return parallel.Each(ctx, downloads, divide(extents), func(ctx context.Context, s *share) error {
+		tableBuffer, frameBuffer := tableBuffers.Get().(*[]byte), frameBuffers.Get().(*[]byte)
+		defer tableBuffers.Put(tableBuffer)
+		defer frameBuffers.Put(frameBuffer)
+		t, err := readTable(ctx, r.Folder, s.pack, s.first, s.last, *tableBuffer)
+		if err != nil {
+			return err
+		}
+		d := download{Reader: r, Receiver: to, table: t, buffer: *frameBuffer, hash: r.Folder.Key.Fingerprinter()}
+		return d.run(ctx, s.frames(extents))
+	})
+}
+
+func (s *share) frames(extents []Extent) []wanted {
+	var frames []wanted
+	for _, i := range s.indexes {
+		for part := range extents[i].Frames {
+			if n := len(frames); n == 0 || frames[n-1].frame != part.Frame() {
+				frames = append(frames, wanted{frame: part.Frame()})
+			}
+			last := &frames[len(frames)-1]
+			last.parts = append(last.parts, part)
+		}
+	}
+	return frames
+}
+
+// download reads frames of one pack.
+type download struct {
+	*Reader
+	Receiver
+	table  *table
+	buffer []byte
+	hash   *seal.Fingerprinter
+}
+
+func (d *download) run(ctx context.Context, frames []wanted) error {
+	var near []wanted
+	var end int64
+	for _, w := range frames {
+		var err error
+		if w.entry, err = d.table.entry(w.frame); err != nil {
+			if err := d.lose(err, w); err != nil {
+				return err
+			}
+			continue
+		}
+		if gap := w.entry.offset() - end; len(near) > 0 && (gap < 0 || gap > maxGap) {
+			if err := d.fetch(ctx, near); err != nil {
+				return err
+			}
+			near = near[:0]
+		}
+		near, end = append(near, w), w.entry.offset()+w.entry.length()
+	}
+	if len(near) == 0 {
+		return nil
+	}
+	return d.fetch(ctx, near)
+}
+
+// fetch reads ascending frames with one request.
+func (d *download) fetch(ctx context.Context, frames []wanted) error {
+	position, last := frames[0].entry.offset(), frames[len(frames)-1].entry
+	body, err := d.Folder.Store.Open(ctx, d.table.path,
+		tableSize(d.table.pack.Blocks)+position, last.offset()+last.length()-position)
+	if err != nil {
+		return d.lose(d.table.explain(err), frames...)
+	}
+	defer func() { _ = body.Close() }() // nothing was written
+	for i, w := range frames {
+		sealed := d.buffer[:w.entry.length()]
+		if _, err = io.CopyN(io.Discard, body, w.entry.offset()-position); err == nil {
+			_, err = io.ReadFull(body, sealed)
+		}
+		if err != nil {
+			return d.lose(d.table.explain(err), frames[i:]...)
+		}
+		position = w.entry.offset() + w.entry.length()
+		if d.Fetched != nil {
+			d.Fetched(int64(len(sealed) + len(w.entry)))
+		}
+		if err := d.deliver(w, sealed); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *download) deliver(w wanted, sealed []byte) error {
+	plain, err := d.open(w, sealed)
+	if err != nil {
+		return d.lose(d.table.damaged(err), w)
+	}
+	for _, part := range w.parts {
+		if err := d.Data(part.Span, blocksOf(plain, part)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// open returns a frame's blocks, having checked that the wanted ones are what the backup read.
+func (d *download) open(w wanted, sealed []byte) ([]byte, error) {
+	encoded, err := d.table.cipher.Open(uint64(w.frame), sealed)
+	if err != nil {
+		return nil, err
+	}
+	plain, err := codec.Decode(d.buffer[maxSealedFrame:], encoded)
+	if err != nil {
+		return nil, err
+	}
+	if int64(len(plain)) != w.entry.blocks()*span.BlockSize {
+		return nil, errors.New("a frame has the wrong number of blocks")
+	}
+	for _, part := range w.parts {
+		data := blocksOf(plain, part)
+		for n := range part.Len() {
+			if d.hash.Sum(part.Start+n, data[n*span.BlockSize:][:span.BlockSize]) != w.entry.fingerprint(part.Slot+n) {
+				return nil, errors.New("a block does not match its fingerprint")
+			}
+		}
+	}
+	return plain, nil
+}
+
+func blocksOf(frame []byte, part Extent) []byte {
+	return frame[part.Slot%FrameBlocks*span.BlockSize:][:part.Len()*span.BlockSize]
+}
+
+// lose reports frames as lost if cause is damage, and otherwise returns it.
+func (d *download) lose(cause error, frames ...wanted) error {
+	if !fault.IsDamage(cause) {
+		return cause
+	}
+	for _, w := range frames {
+		for _, part := range w.parts {
+			if err := d.Lost(part, cause); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

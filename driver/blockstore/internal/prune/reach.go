@@ -1,0 +1,116 @@
+package prune
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/blockmap"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/catalog"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/folder"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/objects"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/pack"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/parallel"
+)
+
+// reach takes out of the garbage whatever the kept backups need.
+type reach struct {
+	*pruner
+	packsBy map[folder.ID]int64
+	// whole is the attempts all of whose packs are kept.
+	whole    map[folder.ID]bool
+	segments map[folder.ObjectID]usedSegment
+}
+
+type usedSegment struct {
+	blockmap.Segment
+	by folder.ID
+}
+
+// readManifests comes last, so it sees the manifest of every attempt whose intent was gone.
+func (p *pruner) readManifests(ctx context.Context) error {
+	listed, err := folder.List(ctx, p.volume.Folder, folder.Manifests, folder.ParseID)
+	if err != nil {
+		return err
+	}
+	r := reach{p, map[folder.ID]int64{}, map[folder.ID]bool{}, map[folder.ObjectID]usedSegment{}}
+	for id := range p.garbage[folder.Packs] {
+		r.packsBy[id.Owner]++
+	}
+	ids := make([]folder.ID, len(listed))
+	for i, l := range listed {
+		ids[i] = l.ID
+	}
+	err = catalog.ReadAhead(ctx, ids, p.volume.Manifest, func(m catalog.Manifest, err error) error {
+		entry := listed[0]
+		listed = listed[1:]
+		switch {
+		case errors.Is(err, objects.ErrMissing):
+			// A child that the listing was too early for may now be all that reaches its packs.
+			return errOvertaken
+		case m.Aborted:
+			return nil
+		case p.tombstones[m.ID].due && !p.needed[m.ID] && !p.running[m.ID] && (err == nil || fault.IsDamage(err)):
+			p.doomed = append(p.doomed, entry)
+			return nil
+		case err != nil:
+			return err
+		}
+		return r.keep(ctx, m)
+	})
+	if err != nil {
+		return err
+	}
+	return r.finish(ctx)
+}
+
+func (r reach) keep(ctx context.Context, m catalog.Manifest) error {
+	r.kept[m.ID] = true
+	for _, run := range m.Runs {
+		for _, s := range run {
+			r.segments[s.ID] = usedSegment{s, m.ID}
+			delete(r.garbage[folder.Maps], s.ID)
+		}
+	}
+	// A backup reaches only its own packs and some that its parent reaches. That spares walking its
+	// map, unless the parent goes or an interrupted run left more packs than the backup uses.
+	if (m.Parent.IsZero() || r.kept[m.Parent]) && r.packsBy[m.ID] <= m.Packs {
+		r.whole[m.ID] = true
+		return nil
+	}
+	return r.explain(ctx, m.ID, r.maps.Walk(ctx, m.Map(), func(e pack.Extent) error {
+		delete(r.garbage[folder.Packs], e.Pack.ID)
+		delete(r.garbage[folder.Damage], e.Pack.ID)
+		return nil
+	}))
+}
+
+func (r reach) finish(ctx context.Context) error {
+	leftovers := len(r.doomed)
+	for kind, garbage := range r.garbage {
+		maps.DeleteFunc(garbage, func(id folder.ObjectID, _ int64) bool {
+			return r.running[id.Owner] || (r.whole[id.Owner] && kind != folder.Maps)
+		})
+		leftovers += len(garbage)
+	}
+	if leftovers == 0 {
+		return nil
+	}
+	// If a kept backup cannot be restored, a deleted one may be the best copy there is.
+	return parallel.Each(ctx, parallel.Requests, slices.Collect(maps.Values(r.segments)), func(ctx context.Context, s usedSegment) error {
+		return r.explain(ctx, s.by, r.maps.Check(ctx, s.Segment))
+	})
+}
+
+// explain tells damage to a backup's map from its removal by another prune.
+func (r reach) explain(ctx context.Context, backup folder.ID, err error) error {
+	if !fault.IsDamage(err) {
+		return err
+	}
+	if m, err := r.volume.Manifest(ctx, backup); m.Aborted || errors.Is(err, objects.ErrMissing) {
+		return errOvertaken
+	}
+	return err
+}

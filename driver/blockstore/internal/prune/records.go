@@ -1,0 +1,101 @@
+package prune
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/folder"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/objects"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/parallel"
+)
+
+type tombstone struct {
+	size      int64
+	authentic bool
+	due       bool // its backup may go
+}
+
+// readTombstones comes first: whoever needs one of these backups has written an intent by now.
+func (p *pruner) readTombstones(ctx context.Context) error {
+	listed, err := folder.List(ctx, p.volume.Folder, folder.Tombstones, folder.ParseID)
+	if err != nil {
+		return err
+	}
+	p.tombstones = map[folder.ID]tombstone{}
+	var mu sync.Mutex
+	return parallel.Each(ctx, parallel.Requests, listed, func(ctx context.Context, l folder.Listed[folder.ID]) error {
+		authentic, err := p.volume.IsDeleted(ctx, l.ID)
+		mu.Lock()
+		defer mu.Unlock()
+		p.tombstones[l.ID] = tombstone{l.Size, authentic, authentic && (p.DeletedBefore.IsZero() || !l.Modified.After(p.DeletedBefore))}
+		return err
+	})
+}
+
+// readIntents follows the candidates, so each candidate's writer is seen here or has its manifest
+// key filled. Afterwards every attempt seen is either running or unable to commit anew.
+func (p *pruner) readIntents(ctx context.Context) error {
+	listed, err := p.volume.Intents(ctx)
+	if err != nil {
+		return err
+	}
+	p.intents = map[folder.ID][]folder.Listed[folder.ObjectID]{}
+	for _, l := range listed {
+		p.intents[l.ID.Owner] = append(p.intents[l.ID.Owner], l)
+		if l.Modified.Before(p.SilentSince) {
+			continue
+		}
+		intent, err := p.volume.Intent(ctx, l.ID)
+		if errors.Is(err, objects.ErrMissing) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		p.running[l.ID.Owner], p.needed[intent.Needs] = true, true
+	}
+	for _, attempt := range slices.SortedFunc(maps.Keys(p.intents), folder.ID.Compare) {
+		if !p.running[attempt] {
+			if err := p.retire(ctx, attempt); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// retire aborts an attempt that is not running. If it has committed, its intents stay as long as its
+// manifest, as a sign that a writer may not know.
+func (p *pruner) retire(ctx context.Context, attempt folder.ID) error {
+	i := slices.IndexFunc(p.intents[attempt], func(l folder.Listed[folder.ObjectID]) bool { return l.Modified.Before(p.SilentSince) })
+	if i < 0 {
+		return nil // it has just withdrawn
+	}
+	m, err := p.volume.Manifest(ctx, attempt)
+	switch {
+	case m.Aborted:
+		p.finished = append(p.finished, attempt)
+		return nil
+	case err == nil || fault.IsDamage(err):
+		return nil
+	case !errors.Is(err, objects.ErrMissing):
+		return err
+	}
+	intent, err := p.volume.Intent(ctx, p.intents[attempt][i].ID)
+	if err != nil && !errors.Is(err, objects.ErrMissing) && !fault.IsDamage(err) {
+		return err
+	}
+	if isReader := err == nil && intent.Name == ""; !isReader && !p.DryRun {
+		if aborted, err := p.volume.Abort(ctx, attempt); errors.Is(err, objects.ErrMissing) {
+			return errOvertaken
+		} else if !aborted {
+			return err
+		}
+	}
+	p.result.Abandoned++
+	p.finished = append(p.finished, attempt)
+	return nil
+}

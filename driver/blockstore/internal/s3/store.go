@@ -1,0 +1,182 @@
+package s3
+
+import (
+	"bytes"
+	"context"
+	"crypto/md5" //nolint:gosec // S3's transfer checksum, not a security measure
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/s3utils"
+
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/objects"
+)
+
+// md5Limit is the size up to which an upload carries MD5, which every service checks. Larger ones
+// carry CRC32C, which costs a thirtieth of the time.
+const md5Limit = 1 << 20
+
+// Options say which objects a Store holds.
+type Options struct {
+	Bucket string
+	Prefix string // empty, or ending in a slash
+	// AsOf, if set, shows the versions of that time. Such a Store is not for writing.
+	AsOf time.Time
+	// Outage is how long a failing request is repeated.
+	Outage time.Duration
+}
+
+// Store implements objects.Store.
+type Store struct {
+	Options
+	core     minio.Core
+	reached  atomic.Bool // some request has succeeded
+	needsMD5 atomic.Bool
+	versions versionCache
+}
+
+// New returns a Store without contacting the service.
+func New(connection Connection, options Options) (*Store, error) {
+	if err := s3utils.CheckValidBucketName(options.Bucket); err != nil {
+		return nil, fmt.Errorf("%q is not a bucket name: %w", options.Bucket, err)
+	}
+	client, err := connection.Client(1)
+	if err != nil {
+		return nil, err
+	}
+	return &Store{Options: options, core: minio.Core{Client: client}}, nil
+}
+
+// Put implements objects.Store.
+func (s *Store) Put(ctx context.Context, key string, data []byte) error {
+	return s.put(ctx, key, data, minio.PutObjectOptions{})
+}
+
+// Create implements objects.Store.
+func (s *Store) Create(ctx context.Context, key string, data []byte) error {
+	var options minio.PutObjectOptions
+	options.SetMatchETagExcept("*")
+	return s.put(ctx, key, data, options)
+}
+
+func (s *Store) put(ctx context.Context, key string, data []byte, options minio.PutObjectOptions) error {
+	// The content is authenticated already, so signing it would only hash it again.
+	options.DisableContentSha256 = true
+	send := func(withMD5 bool) error {
+		options, digest := options, ""
+		if withMD5 {
+			sum := md5.Sum(data) //nolint:gosec // see the import
+			digest = base64.StdEncoding.EncodeToString(sum[:])
+		} else {
+			options.UserMetadata = map[string]string{minio.ChecksumCRC32C.Key(): minio.ChecksumCRC32C.ChecksumBytes(data).Encoded()}
+		}
+		_, err := s.core.PutObject(ctx, s.Bucket, s.Prefix+key, bytes.NewReader(data), int64(len(data)), digest, "", options)
+		return err
+	}
+	return s.retry(ctx, "writing", key, func() error {
+		if len(data) <= md5Limit || s.needsMD5.Load() {
+			return send(true)
+		}
+		err := send(false)
+		// Older services refuse CRC32C, or insist on MD5 in a bucket with object lock.
+		if status := minio.ToErrorResponse(err).StatusCode; status == http.StatusBadRequest || status == http.StatusNotImplemented {
+			err = send(true)
+			s.needsMD5.Store(err == nil)
+		}
+		return err
+	})
+}
+
+// Protection implements objects.Store. A lock shows only to keys that have s3:GetObjectRetention.
+func (s *Store) Protection(ctx context.Context, key string) (objects.Protection, error) {
+	var info minio.ObjectInfo
+	err := s.retry(ctx, "inspecting", key, func() (err error) {
+		info, err = s.core.StatObject(ctx, s.Bucket, s.Prefix+key, minio.StatObjectOptions{})
+		return err
+	})
+	if err != nil {
+		return objects.Protection{}, err
+	}
+	p := objects.Protection{Versioned: info.VersionID != "" && info.VersionID != "null"}
+	if until := info.Metadata.Get("X-Amz-Object-Lock-Retain-Until-Date"); until != "" {
+		if p.LockedUntil, err = time.Parse(time.RFC3339, until); err != nil {
+			return objects.Protection{}, fmt.Errorf("reading the lock of %s: %w", key, err)
+		}
+		p.Period = p.LockedUntil.Sub(info.LastModified)
+	}
+	return p, nil
+}
+
+// Delete implements objects.Store. In a versioned bucket it only adds a delete marker.
+func (s *Store) Delete(ctx context.Context, key string) error {
+	err := s.retry(ctx, "deleting", key, func() error {
+		return s.core.RemoveObject(ctx, s.Bucket, s.Prefix+key, minio.RemoveObjectOptions{})
+	})
+	if errors.Is(err, objects.ErrMissing) {
+		return nil
+	}
+	return err
+}
+
+// List implements objects.Store.
+func (s *Store) List(ctx context.Context, prefix string, visit func(objects.Entry)) error {
+	return s.list(ctx, prefix, func(info minio.ObjectInfo) {
+		visit(objects.Entry{Name: strings.TrimPrefix(info.Key, s.Prefix+prefix), Size: info.Size, Modified: info.LastModified})
+	})
+}
+
+// Folders implements objects.Store.
+func (s *Store) Folders(ctx context.Context, prefix string) ([]string, error) {
+	var names []string
+	err := s.retry(ctx, "listing", prefix, func() error {
+		names = names[:0]
+		options := minio.ListObjectsOptions{Prefix: s.Prefix + prefix, WithVersions: !s.AsOf.IsZero()}
+		for info := range s.core.ListObjectsIter(ctx, s.Bucket, options) {
+			if info.Err != nil {
+				return info.Err
+			}
+			if name, ok := strings.CutSuffix(strings.TrimPrefix(info.Key, options.Prefix), "/"); ok {
+				names = append(names, name)
+			}
+		}
+		return ctx.Err()
+	})
+	slices.Sort(names)
+	return slices.Compact(names), err
+}
+
+// list visits each key under prefix once, in order, even if the listing has to be repeated.
+func (s *Store) list(ctx context.Context, prefix string, visit func(minio.ObjectInfo)) error {
+	var last string
+	return s.retry(ctx, "listing", prefix, func() error {
+		listing := s.core.ListObjectsIter(ctx, s.Bucket,
+			minio.ListObjectsOptions{Prefix: s.Prefix + prefix, Recursive: true, WithVersions: !s.AsOf.IsZero()})
+		if !s.AsOf.IsZero() {
+			listing = currentAt(s.AsOf, listing)
+		}
+		visited, previous := last, ""
+		for info := range listing {
+			if info.Err != nil {
+				return info.Err
+			}
+			if info.Key < previous {
+				// Prune is safe only if listings ascend.
+				return fault.Damagedf("the object store lists %q after %q, out of order", info.Key, previous)
+			}
+			if previous = info.Key; info.Key > visited {
+				visit(info)
+				last = info.Key
+			}
+		}
+		// A cancelled listing ends as if it were complete.
+		return ctx.Err()
+	})
+}

@@ -1,0 +1,143 @@
+// Package blockstore keeps encrypted, incremental backups of block volumes in an S3 bucket.
+// It knows nothing of Kubernetes. docs/format.md describes what it stores.
+package blockstore
+
+import (
+	"cmp"
+	"context"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/backup"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/blockmap"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/catalog"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/keyring"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/objects"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/span"
+)
+
+// Repository is an unlocked repository. It is safe for concurrent use, and holds only a key and an
+// HTTP client, so it is cheap to keep.
+type Repository struct {
+	store    objects.Store
+	ring     *keyring.Ring
+	readOnly bool
+	tuning   tuning
+	now      func() time.Time
+}
+
+// tuning is the sizes that the format leaves open. Tests shrink them to cross every boundary with little data.
+type tuning struct {
+	backup.Tuning
+	// maxRanges bounds the memory for tracked ranges, at 16 bytes each.
+	maxRanges int
+	// streamBlocks is the window of Stream, which has to buffer it.
+	streamBlocks int64
+}
+
+var defaultTuning = tuning{
+	Tuning: backup.Tuning{
+		PackSize: 16 << 20, SegmentExtents: blockmap.MaxSegmentExtents, MaxRuns: 16,
+		Window:          blockmap.Window{Extents: 1 << 16, Blocks: 1 << 30 / span.BlockSize},
+		MinCarryBlocks:  64 << 20 / span.BlockSize,
+		FirstCheckpoint: 16 << 20, LastCheckpoint: 4 << 30, Heartbeat: time.Minute,
+	},
+	maxRanges: 1 << 21, streamBlocks: 32 << 20 / span.BlockSize,
+}
+
+// OpenOptions say how to open a repository.
+type OpenOptions struct {
+	// ReadOnly writes nothing, not even a reader's intent. It is for read-only keys.
+	ReadOnly bool
+	// AsOf opens a versioned bucket as it was at that time. It implies ReadOnly.
+	AsOf time.Time
+}
+
+// Init creates a repository whose one passphrase is named "default".
+func Init(ctx context.Context, cfg S3Config, passphrase string) (*Repository, error) {
+	store, err := cfg.store(time.Time{})
+	if err != nil {
+		return nil, err
+	}
+	ring, err := keyring.Create(ctx, store, passphrase)
+	if err != nil {
+		return nil, fmt.Errorf("creating a repository at %s: %w", cfg.location(), err)
+	}
+	return &Repository{store: store, ring: ring, tuning: defaultTuning, now: time.Now}, nil
+}
+
+// Open unlocks a repository. A process derives one key at a time, with 64 MiB that it then gives back.
+func Open(ctx context.Context, cfg S3Config, passphrase string, opts OpenOptions) (*Repository, error) {
+	store, err := cfg.store(opts.AsOf)
+	if err != nil {
+		return nil, err
+	}
+	ring, err := keyring.Unlock(ctx, store, passphrase)
+	if err != nil {
+		return nil, fmt.Errorf("opening %s: %w", cfg.location(), err)
+	}
+	return &Repository{store: store, ring: ring, readOnly: opts.ReadOnly || !opts.AsOf.IsZero(), tuning: defaultTuning, now: time.Now}, nil
+}
+
+// ID is random, and fixed when the repository is created.
+func (r *Repository) ID() string {
+	derived := r.ring.Key.Derive("repository id")
+	return hex.EncodeToString(derived[:16])
+}
+
+func (r *Repository) checkWritable() error {
+	if r.readOnly {
+		return ErrReadOnly
+	}
+	return nil
+}
+
+func (r *Repository) volume(name string) catalog.Volume {
+	return catalog.NewVolume(r.store, r.ring.Key, name)
+}
+
+// volumeNames returns the one named, or all if name is empty.
+func (r *Repository) volumeNames(ctx context.Context, name string) ([]string, error) {
+	if name != "" {
+		return []string{name}, checkName("volume", name)
+	}
+	names, err := r.store.Folders(ctx, keyring.VolumesPrefix)
+	return slices.DeleteFunc(names, func(name string) bool { return checkName("volume", name) != nil }), err
+}
+
+// Passphrase describes one of the passphrases that open a repository.
+type Passphrase struct {
+	Name    string    `json:"name"`
+	Created time.Time `json:"created"`
+	// Current marks the one that opened this Repository.
+	Current bool `json:"current"`
+}
+
+// AddPassphrase lets another passphrase open the repository.
+func (r *Repository) AddPassphrase(ctx context.Context, name, passphrase string) error {
+	if err := cmp.Or(r.checkWritable(), checkName("passphrase", name)); err != nil {
+		return err
+	}
+	return r.ring.Add(ctx, name, passphrase)
+}
+
+// Passphrases lists the passphrases by name.
+func (r *Repository) Passphrases(ctx context.Context) ([]Passphrase, error) {
+	slots, err := r.ring.Slots(ctx)
+	var passphrases []Passphrase
+	for _, s := range slots {
+		passphrases = append(passphrases, Passphrase{s.Name, s.Created, s.Name == r.ring.Slot})
+	}
+	return passphrases, err
+}
+
+// RemovePassphrase refuses the one that opened r, so that a known one remains. It does not shut out
+// someone who has used that passphrase: the repository's key stays the same.
+func (r *Repository) RemovePassphrase(ctx context.Context, name string) error {
+	if err := cmp.Or(r.checkWritable(), checkName("passphrase", name)); err != nil {
+		return err
+	}
+	return r.ring.Remove(ctx, name)
+}
