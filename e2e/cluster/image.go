@@ -73,9 +73,17 @@ func addLibraries(ctx context.Context, files map[string]string, path string) err
 		return err
 	}
 	defer binary.Close()
-	if binary.Section(".interp") == nil {
+	section := binary.Section(".interp")
+	if section == nil {
 		return nil
 	}
+	interpreter, err := section.Data()
+	if err != nil {
+		return err
+	}
+	// ldd omits the loader of a program that needs no library.
+	loader := strings.TrimRight(string(interpreter), "\x00")
+	files[loader] = loader
 	out, err := program.Output(exec.CommandContext(ctx, "ldd", path))
 	if err != nil {
 		return err
