@@ -26,7 +26,7 @@ up: ## Run that stack until Ctrl-C, for use with kubectl
 # Fetching first keeps a slow first build out of the tests' timeouts.
 fetch-%:
 	@tools/find $* >/dev/null
-tools: fetch-etcd fetch-kube-apiserver fetch-kube-controller-manager fetch-minio fetch-helm
+tools: fetch-etcd fetch-kube-apiserver fetch-kube-controller-manager fetch-minio fetch-helm fetch-kubectl
 cluster-tools: fetch-minio fetch-helm fetch-kubectl fetch-rclone
 
 test: tools ## Run the tests that need neither root nor Docker

@@ -1,0 +1,63 @@
+groups:
+  - name: cistern
+    rules:
+      - alert: CisternControllerDown
+        expr: absent(cistern_objects)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No Cistern controller is leading.
+          description: New claims and accesses wait, and existing keys still work. Run "kubectl cistern doctor".
+      - alert: CisternProvisionerDown
+        expr: max by (backend) (up{job="cistern-provisioner"}) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No provisioner runs for the back end {{ $labels.backend }}.
+          description: No key is granted, rotated or revoked. Read the logs of both containers of its Pods.
+      - alert: CisternBackendFailing
+        expr: >-
+          sum by (backend) (rate(cistern_driver_backend_errors_total[10m]))
+          / sum by (backend) (rate(cistern_driver_backend_request_duration_seconds_count[10m])) > 0.25
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The back end {{ $labels.backend }} fails over a quarter of the driver's requests.
+          description: It is unreachable, throttling or failing. The driver's log has the errors.
+      - alert: CisternObjectsNotReady
+        expr: sum by (kind) (cistern_objects{condition="Ready", status="False", kind!="Bucket"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} of kind {{ $labels.kind }} are not ready."
+          description: Run "kubectl cistern status --all-namespaces" for the reasons.
+  - name: cistern-backups
+    rules:
+      - alert: CisternBackupsMissed
+        expr: max by (namespace, schedule) (cistern_backup_schedule_missed_runs) >= 2
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The schedule {{ $labels.namespace }}/{{ $labels.schedule }} has had no success in {{ $value }} runs.
+          description: At least one of its volumes has no recent backup. Its VolumeBackups say why.
+      - alert: CisternBackupsDamaged
+        expr: max by (namespace, repository) (cistern_backup_repository_damaged_backups) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The repository {{ $labels.namespace }}/{{ $labels.repository }} has damaged backups.
+          description: They cannot be restored whole. Back up their volumes again, and check the object store.
+      - alert: CisternRepositoryNotReady
+        expr: max by (namespace, repository) (cistern_backup_repository_ready) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The repository {{ $labels.namespace }}/{{ $labels.repository }} is not ready.
+          description: Nothing is backed up to it or restored from it. Its Ready condition says why.
+      # The alerts above fall silent with the backup controller.
+      - alert: CisternBackupControllerDown
+        expr: absent(cistern_backup_movers)
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: No Cistern backup controller is leading.
+          description: No backup or restore starts. Run "kubectl cistern doctor".

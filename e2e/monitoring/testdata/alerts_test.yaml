@@ -1,0 +1,49 @@
+# For "promtool test rules". ALERTS is compared, so that texts are not repeated here.
+rule_files: [../../../deploy/chart/monitoring/alerts.yaml]
+tests:
+  - name: a healthy installation, with one replica down and one backup running, is quiet
+    interval: 1m
+    input_series:
+      - {series: 'cistern_objects{kind="BucketClaim",condition="Ready",status="False"}', values: 0+0x30 1+0x30}
+      - {series: 'cistern_objects{kind="Bucket",condition="Ready",status="False"}', values: 1+0x60}
+      - {series: 'up{job="cistern-provisioner",backend="main",pod="a"}', values: 0+0x60}
+      - {series: 'up{job="cistern-provisioner",backend="main",pod="b"}', values: 1+0x60}
+      - {series: 'cistern_driver_backend_errors_total{backend="main"}', values: 0+1x60}
+      - {series: 'cistern_driver_backend_request_duration_seconds_count{backend="main"}', values: 0+10x60}
+      - {series: 'cistern_backup_schedule_missed_runs{namespace="a",schedule="s"}', values: 1+0x60}
+      - {series: 'cistern_backup_repository_damaged_backups{namespace="a",repository="r"}', values: 0+0x60}
+      - {series: 'cistern_backup_repository_ready{namespace="a",repository="r"}', values: 1+0x60}
+      - {series: 'cistern_backup_movers{state="running"}', values: 1+0x60}
+    promql_expr_test:
+      - {eval_time: 45m, expr: 'ALERTS{alertstate="firing"}', exp_samples: []}
+
+  - name: each lasting fault fires its alert
+    interval: 1m
+    input_series:
+      - {series: 'cistern_objects{kind="BucketClaim",condition="Ready",status="False"}', values: 1+0x60}
+      - {series: 'up{job="cistern-provisioner",backend="main"}', values: 0+0x60}
+      - {series: 'cistern_driver_backend_errors_total{backend="main"}', values: 0+5x60}
+      - {series: 'cistern_driver_backend_request_duration_seconds_count{backend="main"}', values: 0+10x60}
+      - {series: 'cistern_backup_schedule_missed_runs{namespace="a",schedule="s"}', values: 2+0x60}
+      - {series: 'cistern_backup_repository_damaged_backups{namespace="a",repository="r"}', values: 1+0x60}
+      - {series: 'cistern_backup_repository_ready{namespace="a",repository="r"}', values: 0+0x60}
+      - {series: 'cistern_backup_movers{state="running"}', values: 0+0x60}
+    promql_expr_test:
+      - eval_time: 45m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="CisternProvisionerDown"}', value: 1}
+          - {labels: '{alertname="CisternBackendFailing"}', value: 1}
+          - {labels: '{alertname="CisternObjectsNotReady"}', value: 1}
+          - {labels: '{alertname="CisternBackupsMissed"}', value: 1}
+          - {labels: '{alertname="CisternBackupsDamaged"}', value: 1}
+          - {labels: '{alertname="CisternRepositoryNotReady"}', value: 1}
+
+  - name: silence is an alert too
+    interval: 1m
+    promql_expr_test:
+      - eval_time: 15m
+        expr: count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples:
+          - {labels: '{alertname="CisternControllerDown"}', value: 1}
+          - {labels: '{alertname="CisternBackupControllerDown"}', value: 1}
