@@ -51,6 +51,9 @@ rights of a namespace's viewer.`,
 			if err != nil {
 				return err
 			}
+			if found.backupsHidden {
+				output.Notef(cmd, "note: you may not list every kind of backup object here, so some are not shown")
+			}
 			roots := grow(found, opts, time.Now())
 			if len(args) > 0 {
 				roots = slices.DeleteFunc(roots, func(n *node) bool { return n.Name != args[0] })

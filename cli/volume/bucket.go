@@ -1,0 +1,82 @@
+package volume
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/cistern-storage/cistern/driver/blockstore"
+	"github.com/cistern-storage/cistern/internal/accesssecret"
+)
+
+// bucketFlags add to what the environment says about the bucket.
+type bucketFlags struct {
+	prefix         string
+	caFile         string
+	bandwidthLimit int64
+}
+
+func (b *bucketFlags) add(cmd *cobra.Command) {
+	flags := cmd.PersistentFlags()
+	flags.StringVar(&b.prefix, "prefix", "", "`folder` of the repository within the bucket (default CISTERN_PREFIX, else the top)")
+	flags.StringVar(&b.caFile, "ca-file", "", "trust the certificate authority in this PEM `file` (default AWS_CA_BUNDLE)")
+	flags.Func("bandwidth-limit", "transfer at most this `rate` in bytes a second, such as 50MiB", func(value string) (err error) {
+		b.bandwidthLimit, err = parseRate(value)
+		return err
+	})
+}
+
+func parseRate(value string) (int64, error) {
+	// A comma may be a decimal mark, and "Mb" may mean bits.
+	amount := strings.TrimSuffix(value, "/s")
+	rate, err := humanize.ParseBytes(amount)
+	if err != nil || rate > math.MaxInt64 || strings.ContainsAny(amount, ",b") {
+		return 0, errors.New("give bytes a second, such as 800KiB, 50MiB or 1.5GB; 0 is no limit")
+	}
+	return int64(rate), nil
+}
+
+// config reads the keys of an access Secret from the environment.
+func (b *bucketFlags) config() (blockstore.S3Config, error) {
+	var missing []string
+	required := func(name string) string {
+		value := strings.TrimSpace(os.Getenv(name))
+		if value == "" {
+			missing = append(missing, name)
+		}
+		return value
+	}
+	config := blockstore.S3Config{
+		Endpoint:        required(accesssecret.Endpoint),
+		Bucket:          required(accesssecret.BucketName),
+		Prefix:          cmp.Or(b.prefix, os.Getenv("CISTERN_PREFIX")),
+		Region:          cmp.Or(os.Getenv(accesssecret.Region), os.Getenv(accesssecret.DefaultRegion)),
+		AddressingStyle: os.Getenv(accesssecret.AddressingStyle),
+		CA:              []byte(os.Getenv(accesssecret.CertificateAuthority)),
+		BandwidthLimit:  b.bandwidthLimit,
+	}
+	keys := blockstore.Credentials{
+		AccessKeyID:     required(accesssecret.AccessKeyID),
+		SecretAccessKey: required(accesssecret.SecretAccessKey),
+		SessionToken:    os.Getenv("AWS_SESSION_TOKEN"),
+	}
+	config.Credentials = func() (blockstore.Credentials, error) { return keys, nil }
+	if len(missing) > 0 {
+		return config, fmt.Errorf("cannot reach the bucket without %s: export the keys of its access Secret", strings.Join(missing, ", "))
+	}
+	if file := cmp.Or(b.caFile, os.Getenv("AWS_CA_BUNDLE")); file != "" {
+		pem, err := os.ReadFile(file)
+		if err != nil {
+			return config, fmt.Errorf("reading the certificate authority: %w", err)
+		}
+		config.CA = slices.Concat(pem, []byte("\n"), config.CA)
+	}
+	return config, nil
+}

@@ -1,0 +1,93 @@
+package volume
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cistern-storage/cistern/cli/internal/output"
+	"github.com/cistern-storage/cistern/cli/internal/usage"
+	"github.com/cistern-storage/cistern/driver/blockstore"
+)
+
+func deleteCommand(s *settings) *cobra.Command {
+	return &cobra.Command{
+		Use:   "delete VOLUME/BACKUP",
+		Short: "Delete a backup",
+		Long: `Delete a backup. Any backup may go, since none depends on another. Its name is
+free at once, and prune frees its space.`,
+		Args: usage.Arguments,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ref, err := blockstore.ParseRef(args[0])
+			if err != nil {
+				return err
+			}
+			repo, err := s.repository(cmd)
+			if err != nil {
+				return err
+			}
+			backup, err := repo.Get(cmd.Context(), ref)
+			if err == nil {
+				err = repo.Delete(cmd.Context(), backup.Ref)
+			}
+			if err != nil {
+				return explain(cmd.Context(), err, "see list for whether the backup is still there")
+			}
+			return output.Print(cmd.OutOrStdout(), s.format, backup.Ref, func(t *output.Text) {
+				t.Linef("Deleted %s. Run prune to free its space.", ref)
+			})
+		},
+	}
+}
+
+func pruneCommand(s *settings) *cobra.Command {
+	var opts blockstore.PruneOptions
+	cmd := &cobra.Command{
+		Use:   "prune",
+		Short: "Free the space that no backup needs",
+		Long: `Free the space of deleted backups and interrupted runs. It takes no lock, and is
+safe while backups and restores are running.`,
+		Args: usage.Arguments,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if opts.ReaderDelay < 0 || opts.AbandonAfter <= 0 {
+				return errors.New("--reader-delay must be 0 or more and --abandon-after more than 0, such as 1s or 2h")
+			}
+			repo, err := s.repository(cmd)
+			if err != nil {
+				return err
+			}
+			// Volumes that can be read are pruned even if others cannot.
+			result, pruneErr := repo.Prune(cmd.Context(), opts)
+			if pruneErr != nil && !errors.Is(pruneErr, blockstore.ErrDamaged) {
+				return explain(cmd.Context(), pruneErr, "every backup is intact; run prune again to finish")
+			}
+			return errors.Join(pruneErr, output.Print(cmd.OutOrStdout(), s.format, result, func(t *output.Text) {
+				describePrune(t, result, opts)
+			}))
+		},
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&opts.DryRun, "dry-run", false, "report what would go, and delete nothing")
+	flags.DurationVar(&opts.ReaderDelay, "reader-delay", blockstore.DefaultReaderDelay,
+		"keep a deleted backup's data this long, for restores that run with --read-only")
+	flags.DurationVar(&opts.AbandonAfter, "abandon-after", blockstore.DefaultAbandonAfter,
+		"take a backup or restore for dead when it has been silent this long")
+	return cmd
+}
+
+func describePrune(t *output.Text, result blockstore.PruneResult, opts blockstore.PruneOptions) {
+	verb := "Deleted"
+	if opts.DryRun {
+		verb = "Would delete"
+	}
+	t.Linef("%s %s (%s).", verb, output.Count(result.ObjectsDeleted, "object"), output.Bytes(result.BytesDeleted))
+	if result.Abandoned > 0 {
+		t.Linef("Found %s that died.", output.Count(result.Abandoned, "run"))
+	}
+	if result.Waiting > 0 {
+		t.Linef("Kept the data of %s for running restores or --reader-delay (%s).", output.Count(result.Waiting, "deleted backup"), opts.ReaderDelay)
+	}
+	if result.Versioned {
+		t.Linef("The bucket keeps versions, so the space comes back only when its lifecycle rule expires them.")
+	}
+}

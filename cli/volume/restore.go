@@ -1,0 +1,77 @@
+package volume
+
+import (
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cistern-storage/cistern/cli/internal/output"
+	"github.com/cistern-storage/cistern/cli/internal/usage"
+	"github.com/cistern-storage/cistern/driver/blockstore"
+)
+
+func restoreCommand(s *settings) *cobra.Command {
+	var opts blockstore.RestoreOptions
+	cmd := &cobra.Command{
+		Use:   "restore VOLUME/BACKUP TARGET",
+		Short: "Write a backup to a block device or raw image",
+		Long: `Write a backup to a block device or raw image, checking every block. A TARGET
+that does not exist becomes a sparse file.`,
+		Example: `  cistern volume restore db/monday disk.img
+  cistern volume restore db/monday /dev/vg0/db --overwrite`,
+		Args: usage.Arguments,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ref, err := blockstore.ParseRef(args[0])
+			if err != nil {
+				return err
+			}
+			return s.restore(cmd, ref, args[1], opts)
+		},
+	}
+	cmd.Flags().BoolVar(&opts.Overwrite, "overwrite", false, "replace the contents of an existing file or device")
+	cmd.Flags().BoolVar(&opts.Salvage, "salvage", false, "write zeros in place of damaged data and list it, instead of failing")
+	s.addReadFlags(cmd)
+	return cmd
+}
+
+func (s *settings) restore(cmd *cobra.Command, ref blockstore.Ref, target string, opts blockstore.RestoreOptions) error {
+	repo, err := s.repository(cmd)
+	if err != nil {
+		return err
+	}
+	bar := startProgress(cmd, "Restoring")
+	opts.Progress = bar.update
+	result, err := repo.Restore(cmd.Context(), ref, target, opts)
+	took := bar.stop()
+	if err != nil {
+		return explain(cmd.Context(), err, target+" is not a complete volume; restore again with --overwrite before using it")
+	}
+	if len(result.Lost) > 0 {
+		output.Notef(cmd, "The backup is damaged: %s of %s is zeros instead of data.", output.Bytes(totalLength(result.Lost)), target)
+	}
+	return output.Print(cmd.OutOrStdout(), s.format, result, func(t *output.Text) {
+		verb := "Restored"
+		if len(result.Lost) > 0 {
+			verb = "Salvaged"
+		}
+		t.Linef("%s %s (%s) to %s in %s: wrote %s.", verb, result.Backup.Ref, output.Bytes(result.Backup.Size), target, took,
+			output.Bytes(result.BytesWritten))
+		printRanges(t, "LOST AT", result.Lost)
+	})
+}
+
+func printRanges(t *output.Text, heading string, ranges []blockstore.Range) {
+	if len(ranges) > 0 {
+		t.Row("  "+heading, "LENGTH")
+	}
+	for _, r := range ranges {
+		t.Row("  "+strconv.FormatInt(r.Offset, 10), strconv.FormatInt(r.Length, 10))
+	}
+}
+
+func totalLength(ranges []blockstore.Range) (total int64) {
+	for _, r := range ranges {
+		total += r.Length
+	}
+	return total
+}

@@ -1,0 +1,65 @@
+package volume
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cistern-storage/cistern/cli/internal/output"
+	"github.com/cistern-storage/cistern/cli/internal/usage"
+	"github.com/cistern-storage/cistern/driver/blockstore"
+)
+
+func verifyCommand(s *settings) *cobra.Command {
+	var opts blockstore.VerifyOptions
+	cmd := &cobra.Command{
+		Use:   "verify [VOLUME/BACKUP]",
+		Short: "Check that backups can be restored",
+		Long: `Read and check all the data of one backup, of one VOLUME, or of the whole
+repository. Damage is listed, fails the command, and is recorded so that the
+volume's next backup does not build on it.`,
+		Args: usage.Arguments,
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			opts.Ref.Volume = strings.Join(args, "")
+			if strings.Contains(opts.Ref.Volume, "/") {
+				if opts.Ref, err = blockstore.ParseRef(args[0]); err != nil {
+					return err
+				}
+			}
+			return s.verify(cmd, opts)
+		},
+	}
+	cmd.Flags().BoolVar(&opts.MetadataOnly, "metadata-only", false, "check maps and the presence of data, without reading the data")
+	s.addReadFlags(cmd)
+	return cmd
+}
+
+func (s *settings) verify(cmd *cobra.Command, opts blockstore.VerifyOptions) error {
+	repo, err := s.repository(cmd)
+	if err != nil {
+		return err
+	}
+	bar := startProgress(cmd, "Verifying")
+	opts.Progress = bar.update
+	result, verifyErr := repo.Verify(cmd.Context(), opts)
+	took := bar.stop()
+	if verifyErr != nil && len(result.Damage) == 0 {
+		return explain(cmd.Context(), verifyErr, "not everything was checked")
+	}
+	err = output.Print(cmd.OutOrStdout(), s.format, result, func(t *output.Text) {
+		for _, d := range result.Damage {
+			t.Linef("%s is damaged: %s", d.Backup, d.Reason)
+			printRanges(t, "OFFSET", d.Ranges)
+		}
+		if verifyErr != nil {
+			return
+		}
+		checked := output.Count(result.Backups, "backup")
+		if opts.MetadataOnly {
+			checked = "the metadata of " + checked
+		}
+		t.Linef("Verified %s in %s: read %s, found no damage.", checked, took, output.Bytes(result.BytesRead))
+	})
+	return errors.Join(verifyErr, err)
+}
