@@ -8,7 +8,7 @@ LDFLAGS = -s -w -X main.version=$(VERSION)
 GO_TEST = go test -count=1 -timeout=30m $(TESTFLAGS)
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo up tools cluster-tools test test-system lint generate bench image e2e-kind clean
+.PHONY: help build demo up tools cluster-tools test test-system lint generate bench image e2e e2e-tools bench-backup e2e-kind clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -51,6 +51,18 @@ bench: ## Run every bench-* target, one after another
 ARCH ?= amd64,arm64
 image: ## Build images into dist/, or push them with IMAGE=REGISTRY/cistern:TAG
 	go run ./deploy/image -version '$(VERSION)' -arch '$(ARCH)' $(if $(IMAGE),-push '$(IMAGE)')
+
+# Nothing can be fetched from inside the node's network.
+e2e-tools: cluster-tools fetch-snapshot-controller fetch-csi-snapshotter fetch-csi-provisioner fetch-csi-node-driver-registrar
+	go list -tags e2e -test -deps ./cmd/... ./e2e/... >/dev/null
+	go build -o bin/e2e-node ./e2e/node
+
+# The suites take turns, because each disturbs the one installation.
+e2e: e2e-tools ## Run the end-to-end tests on a one-node cluster (needs root and cgroup v1)
+	bin/e2e-node run $(GO_TEST) -tags e2e -p 1 -parallel 6 ./e2e/backup ./e2e/cluster
+
+bench-backup: e2e-tools ## Time each step of a VolumeBackup of a 1% change on that cluster
+	bin/e2e-node run go test -tags e2e -run '^$$' -bench . -benchtime 10x ./e2e/backup
 
 e2e-kind: cluster-tools ## Run the chart's end-to-end tests in a kind cluster (needs Docker)
 	deploy/kind/run.sh $(GO_TEST) -tags e2e ./e2e/cluster

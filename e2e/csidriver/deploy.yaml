@@ -1,5 +1,5 @@
 # The test driver with upstream's snapshot controller and sidecars. The suite
-# fills in the images. This is test equipment: it is not least privilege.
+# fills in the image. This is test equipment: it is not least privilege.
 apiVersion: v1
 kind: Namespace
 metadata: { name: loop-csi }
@@ -54,13 +54,18 @@ spec:
     metadata:
       labels: { app: loop-csi }
     spec:
+      terminationGracePeriodSeconds: 2
       serviceAccountName: driver
       # For the node's mkfs.ext4, which the driver reaches through /proc/1/root.
       hostPID: true
       containers:
+        # Tests kill and slow down the node's containers from here.
+        - name: shell
+          image: localhost/busybox:1
+          securityContext: { privileged: true }
         - name: driver
-          image: $DRIVER_IMAGE
-          command: [/csidriver]
+          image: $IMAGE
+          command: [/bin/csidriver]
           securityContext: { privileged: true, runAsUser: 0 }
           env:
             - name: NODE_NAME
@@ -74,26 +79,26 @@ spec:
             - { name: devices, mountPath: /node/dev }
             - { name: kubelet, mountPath: /var/lib/kubelet, mountPropagation: Bidirectional }
         - name: registrar
-          image: $SIDECAR_IMAGE
-          command: [/csi-node-driver-registrar, --csi-address=/csi/csi.sock, --kubelet-registration-path=/var/lib/kubelet/plugins/loop-csi/csi.sock]
+          image: $IMAGE
+          command: [/bin/csi-node-driver-registrar, --csi-address=/csi/csi.sock, --kubelet-registration-path=/var/lib/kubelet/plugins/loop-csi/csi.sock]
           securityContext: &root { runAsUser: 0 }
           volumeMounts:
             - *socket
             - { name: registration, mountPath: /registration }
         # The default of 5 requests a second would be most of what the tests wait for.
         - name: provisioner
-          image: $SIDECAR_IMAGE
-          command: [/csi-provisioner, --csi-address=/csi/csi.sock, --default-fstype=ext4, --timeout=5m, --kube-api-qps=200, --kube-api-burst=400, --retry-interval-max=2s]
+          image: $IMAGE
+          command: [/bin/csi-provisioner, --csi-address=/csi/csi.sock, --default-fstype=ext4, --timeout=5m, --kube-api-qps=200, --kube-api-burst=400, --retry-interval-max=2s]
           securityContext: *root
           volumeMounts: [*socket]
         - name: snapshotter
-          image: $SIDECAR_IMAGE
-          command: [/csi-snapshotter, --csi-address=/csi/csi.sock, --timeout=5m, --kube-api-qps=200, --kube-api-burst=400, --retry-interval-max=2s]
+          image: $IMAGE
+          command: [/bin/csi-snapshotter, --csi-address=/csi/csi.sock, --timeout=5m, --kube-api-qps=200, --kube-api-burst=400, --retry-interval-max=2s]
           securityContext: *root
           volumeMounts: [*socket]
         - name: snapshot-controller
-          image: $SIDECAR_IMAGE
-          command: [/snapshot-controller, --kube-api-qps=200, --kube-api-burst=400, --retry-interval-max=2s]
+          image: $IMAGE
+          command: [/bin/snapshot-controller, --kube-api-qps=200, --kube-api-burst=400, --retry-interval-max=2s]
       volumes:
         - { name: socket, hostPath: { path: /var/lib/kubelet/plugins/loop-csi, type: DirectoryOrCreate } }
         - { name: data, hostPath: { path: /var/lib/loop-csi, type: DirectoryOrCreate } }

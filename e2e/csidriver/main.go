@@ -64,6 +64,9 @@ func run(ctx context.Context) error {
 	defer pool.awaitThaw()
 	d := newDriver(os.Getenv("NODE_NAME"), pool)
 
+	if err := os.RemoveAll(socket); err != nil {
+		return err
+	}
 	csiServer := grpc.NewServer()
 	csi.RegisterIdentityServer(csiServer, d)
 	csi.RegisterControllerServer(csiServer, d)

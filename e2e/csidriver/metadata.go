@@ -24,13 +24,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/cistern-storage/cistern/e2e/csidriver/control"
-	"github.com/cistern-storage/cistern/e2e/internal/selfsigned"
+	"github.com/cistern-storage/cistern/internal/testbed/pki"
 )
 
 const (
 	metadataHost = "driver.loop-csi.svc"
 	metadataPort = "6443"
-	audience     = "loop-csi-metadata"
 	// A stream's messages are small, so that a client must join them.
 	rangesPerMessage = 16
 )
@@ -46,11 +45,11 @@ type metadataService struct {
 
 // newMetadataServer announces the service in a SnapshotMetadataService object.
 func newMetadataServer(ctx context.Context, d *driver, mgr manager.Manager) (*grpc.Server, error) {
-	cert, key, err := selfsigned.New(metadataHost, nil, metadataHost)
+	identity, err := pki.NewServer(metadataHost)
 	if err != nil {
 		return nil, err
 	}
-	pair, err := tls.X509KeyPair(cert, key)
+	pair, err := tls.X509KeyPair(identity.Cert, identity.Key)
 	if err != nil {
 		return nil, err
 	}
@@ -58,8 +57,8 @@ func newMetadataServer(ctx context.Context, d *driver, mgr manager.Manager) (*gr
 		TypeMeta:   metav1.TypeMeta{APIVersion: "cbt.storage.k8s.io/v1beta1", Kind: "SnapshotMetadataService"},
 		ObjectMeta: metav1.ObjectMeta{Name: control.DriverName},
 	}
-	body := fmt.Appendf(nil, `{"apiVersion":%q,"kind":%q,"spec":{"address":%q,"audience":%q,"caCert":%q}}`,
-		object.APIVersion, object.Kind, metadataHost+":"+metadataPort, audience, base64.StdEncoding.EncodeToString(cert))
+	body := fmt.Appendf(nil, `{"apiVersion":%q,"kind":%q,"metadata":{"name":%q},"spec":{"address":%q,"audience":%q,"caCert":%q}}`,
+		object.APIVersion, object.Kind, object.Name, metadataHost+":"+metadataPort, control.Audience, base64.StdEncoding.EncodeToString(identity.CA))
 	if err := mgr.GetClient().Patch(ctx, object, client.RawPatch(types.ApplyPatchType, body), client.FieldOwner(control.DriverName)); err != nil {
 		return nil, err
 	}
@@ -141,11 +140,11 @@ func (m *metadataService) authorize(ctx context.Context, token, namespace string
 	if token == "" {
 		return status.Error(codes.InvalidArgument, "security_token is missing")
 	}
-	identity := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: []string{audience}}}
+	identity := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token, Audiences: []string{control.Audience}}}
 	if err := m.reviews.Create(ctx, identity); err != nil {
 		return status.Errorf(codes.Internal, "reviewing the token: %v", err)
 	}
-	if !identity.Status.Authenticated || !slices.Contains(identity.Status.Audiences, audience) {
+	if !identity.Status.Authenticated || !slices.Contains(identity.Status.Audiences, control.Audience) {
 		return status.Error(codes.Unauthenticated, "the token is not valid for this service")
 	}
 	user := identity.Status.User

@@ -36,10 +36,10 @@ const (
 		--tls-cert-file node.crt --tls-private-key-file node.key --token-auth-file tokens.csv
 		--authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction,OwnerReferencesPermissionEnforcement
 		--service-account-issuer https://kubernetes.default.svc --service-account-key-file node.key --service-account-signing-key-file node.key
-		--kubelet-client-certificate node.crt --kubelet-client-key node.key --kubelet-certificate-authority node.crt
+		--kubelet-client-certificate node.crt --kubelet-client-key node.key --kubelet-certificate-authority ca.crt
 		--kubelet-preferred-address-types InternalIP`
 	controllerManager = `kube-controller-manager --kubeconfig controller-manager.conf --leader-elect=false --secure-port 0
-		--use-service-account-credentials --root-ca-file node.crt --flex-volume-plugin-dir /var/lib/flex --kube-api-qps 100 --kube-api-burst 200`
+		--use-service-account-credentials --root-ca-file ca.crt --flex-volume-plugin-dir /var/lib/flex --kube-api-qps 100 --kube-api-burst 200`
 	scheduler = `kube-scheduler --kubeconfig scheduler.conf --leader-elect=false --secure-port 0`
 	kubelet   = `kubelet --config kubelet.yaml --kubeconfig kubelet.conf --node-ip ` + nodeIP
 	proxy     = `kube-proxy --config kube-proxy.yaml`

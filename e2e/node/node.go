@@ -170,7 +170,9 @@ func (n *node) exec(ctx context.Context, command []string) error {
 	if err != nil {
 		return fmt.Errorf("finding this program: %w", err)
 	}
-	cmd, err := n.enter(ctx, "--net", command...)
+	// The command keeps the host's files, but for the one that makes Services' names resolve.
+	withDNS := []string{"unshare", "--mount", "sh", "-c", `mount --bind "$0" /etc/resolv.conf && exec "$@"`, n.path("resolv.conf")}
+	cmd, err := n.enter(ctx, "--net", append(withDNS, command...)...)
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/cistern-storage/cistern/e2e/internal/selfsigned"
+	"github.com/cistern-storage/cistern/internal/testbed/pki"
 )
 
 // The files in config repeat these.
@@ -57,11 +57,11 @@ current-context: node
 // cluster, so that RBAC and the node authorizer apply to it.
 func writeIdentities(dir string) error {
 	// The API server and kubelet share this certificate, as servers and as client.
-	cert, key, err := selfsigned.New("kube-apiserver", []string{"system:masters"}, nodeIP, "10.96.0.1", "kubernetes.default.svc")
+	server, err := pki.NewServer(nodeIP, "10.96.0.1", "kubernetes.default.svc")
 	if err != nil {
 		return err
 	}
-	files := map[string][]byte{"node.crt": cert, "node.key": key}
+	files := map[string][]byte{"ca.crt": server.CA, "node.crt": server.Cert, "node.key": server.Key}
 	for _, user := range []struct{ file, name, group string }{
 		{"admin", "admin", "system:masters"},
 		{"controller-manager", "system:kube-controller-manager", "system:authenticated"},
@@ -71,7 +71,7 @@ func writeIdentities(dir string) error {
 	} {
 		token := rand.Text()
 		files["tokens.csv"] = fmt.Appendf(files["tokens.csv"], "%s,%s,%[2]s,%s\n", token, user.name, user.group)
-		files[user.file+".conf"] = fmt.Appendf(nil, kubeconfig, apiServer, filepath.Join(dir, "node.crt"), token)
+		files[user.file+".conf"] = fmt.Appendf(nil, kubeconfig, apiServer, filepath.Join(dir, "ca.crt"), token)
 	}
 	for name, content := range files {
 		if err := os.WriteFile(filepath.Join(dir, name), content, 0o600); err != nil {

@@ -11,6 +11,8 @@ const (
 	DriverName = "loop.test.cistern.dev"
 	// TenantParameter is the StorageClass parameter that names a tenant.
 	TenantParameter = "tenant"
+	// Audience is that of the tokens that the SnapshotMetadata service accepts.
+	Audience = "loop-csi-metadata"
 	// Port serves PUT /tenants/NAME, which takes Faults, and GET, which returns a Report.
 	Port = "8080"
 )
@@ -26,6 +28,7 @@ const (
 	// Stream waits before it sends the first range at or beyond Faults.HoldOffset.
 	Stream    Step = "stream"
 	Unpublish Step = "unpublish"
+	Delete    Step = "delete"
 )
 
 // Faults say how the driver misbehaves. The zero value is a healthy driver.

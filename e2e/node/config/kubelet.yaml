@@ -26,4 +26,6 @@ resolvConf: ""
 tlsCertFile: node.crt
 tlsPrivateKeyFile: node.key
 authentication:
-  x509: { clientCAFile: node.crt }
+  x509: { clientCAFile: ca.crt }
+# Only the API server has a certificate from that authority.
+authorization: { mode: AlwaysAllow }
