@@ -87,6 +87,7 @@ var healthScenarios = []scenario{
 		}
 		was, before := t.app("app-data"), len(writes(t))
 		awaitGrants(t, 2)
+		t.Provisioner.Kill() // or it would rightly report that its driver is down
 		for _, component := range []*stack.Component{t.Controller, t.Driver, t.Provisioner} {
 			t.must(component.Restart(t.Context()))
 		}
