@@ -2,6 +2,7 @@ package blockstore
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -11,6 +12,8 @@ import (
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/folder"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/keyring"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/s3"
 )
 
@@ -83,6 +86,19 @@ func checkPrefix(prefix string) error {
 			prefix, maxPrefix)
 	}
 	return nil
+}
+
+// Reserves reports whether a key, relative to the bucket, belongs to the repository's layout.
+// A repository ignores all other objects under its prefix.
+func (c S3Config) Reserves(key string) bool {
+	if prefix := strings.Trim(c.Prefix, "/"); prefix != "" {
+		var within bool
+		if key, within = strings.CutPrefix(key, prefix+"/"); !within {
+			return false
+		}
+	}
+	first, _, _ := strings.Cut(key, "/")
+	return first == keyring.MarkerKey || slices.Contains([]string{keyring.SlotsPrefix, keyring.VolumesPrefix, string(folder.Groups)}, first+"/")
 }
 
 func (c S3Config) location() string {

@@ -33,8 +33,8 @@ type tuning struct {
 	backup.Tuning
 	// maxRanges bounds the memory for tracked ranges, at 16 bytes each.
 	maxRanges int
-	// streamBlocks is the window of Stream, which has to buffer it.
-	streamBlocks int64
+	// imageBlocks is the window of an Image, which has to buffer it.
+	imageBlocks int64
 }
 
 var defaultTuning = tuning{
@@ -44,7 +44,7 @@ var defaultTuning = tuning{
 		MinCarryBlocks:  64 << 20 / span.BlockSize,
 		FirstCheckpoint: 16 << 20, LastCheckpoint: 4 << 30, Heartbeat: time.Minute,
 	},
-	maxRanges: 1 << 21, streamBlocks: 32 << 20 / span.BlockSize,
+	maxRanges: 1 << 21, imageBlocks: 16 << 20 / span.BlockSize,
 }
 
 // OpenOptions say how to open a repository.

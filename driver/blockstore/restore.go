@@ -1,13 +1,14 @@
 package blockstore
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"sync"
 
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/blockmap"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/device"
-	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/pack"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/parallel"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/span"
 )
 
@@ -35,23 +36,24 @@ func (r *Repository) Restore(ctx context.Context, ref Ref, path string, opts Res
 	if err := device.CheckTarget(path, opts.Overwrite); err != nil {
 		return RestoreResult{}, err
 	}
-	job := restoration{RestoreOptions: opts, progress: meter{report: opts.Progress}, lost: span.Builder{Limit: r.tuning.maxRanges}}
-	err := r.read(ctx, ref, func(c content) (err error) {
-		job.content = c
-		// Reading the whole map first keeps a backup that cannot be restored from costing the target's content.
-		if err := job.measure(ctx); err != nil {
-			return err
-		}
-		if job.target, err = device.OpenTarget(path, c.manifest.Size, opts.Overwrite); err != nil {
-			return err
-		}
-		return errors.Join(job.run(ctx, r.tuning), job.target.Close())
-	})
+	c, release, err := r.open(ctx, ref)
 	if err != nil {
 		return RestoreResult{}, err
 	}
+	defer release()
+	job := restoration{RestoreOptions: opts, content: c, progress: meter{report: opts.Progress}, lost: span.Builder{Limit: r.tuning.maxRanges}}
+	// Reading the whole map first keeps a backup that cannot be restored from costing the target's content.
+	if err := job.measure(ctx); err != nil {
+		return RestoreResult{}, c.explain(ctx, err)
+	}
+	if job.target, err = device.OpenTarget(path, c.manifest.Size, opts.Overwrite); err != nil {
+		return RestoreResult{}, err
+	}
+	if err := cmp.Or(job.run(ctx, r.tuning.Window), job.target.Close()); err != nil {
+		return RestoreResult{}, c.explain(ctx, err)
+	}
 	job.progress.finish()
-	return RestoreResult{describe(job.volume, job.manifest), job.written, byteRanges(job.lost.Set(), job.manifest.Size)}, nil
+	return RestoreResult{describe(c.volume, c.manifest), job.written, byteRanges(job.lost.Set(), c.manifest.Size)}, nil
 }
 
 func byteRanges(blocks span.Set, size int64) (ranges []Range) {
@@ -85,21 +87,40 @@ func (j *restoration) measure(ctx context.Context) error {
 	return err
 }
 
-func (j *restoration) run(ctx context.Context, t tuning) error {
-	if err := j.eachWindow(ctx, t.Window, j.write, func(w *window) error { return j.finish(ctx, w) }); err != nil {
+// window is ascending extents that are downloaded together, and written in any order.
+type window []pack.Extent
+
+func (j *restoration) run(ctx context.Context, size blockmap.Window) error {
+	// With two windows, one keeps the downloads going while the last packs of the other arrive.
+	queue := parallel.NewQueue(2, func(w *window) error { return j.finish(ctx, *w) })
+	defer queue.Discard()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	err := j.maps.Windows(ctx, j.manifest.Map(), size, func(extents []pack.Extent) error {
+		w, err := queue.Next()
+		if err == nil {
+			*w = append((*w)[:0], extents...)
+			queue.Start(w, func(w *window) error { return j.write(ctx, *w) })
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if err := queue.Flush(); err != nil {
 		return err
 	}
 	if err := j.zeroUpTo(ctx, span.Blocks(j.manifest.Size)); err != nil {
 		return err
 	}
 	if len(j.lost.Set()) > 0 && j.wasDeleted(ctx) {
-		return fault.Damagedf("the backup is gone")
+		return ErrDamaged // which explain puts into words
 	}
 	return j.target.Commit()
 }
 
-func (j *restoration) write(ctx context.Context, w *window) error {
-	return j.packs.Read(ctx, w.extents, pack.Receiver{
+func (j *restoration) write(ctx context.Context, w window) error {
+	return j.packs.Read(ctx, w, pack.Receiver{
 		Data: func(blocks span.Span, data []byte) error {
 			j.progress.add(int64(len(data)))
 			return j.target.Write(blocks, data)
@@ -119,9 +140,9 @@ func (j *restoration) write(ctx context.Context, w *window) error {
 }
 
 // finish zeroes the holes before and within a window.
-func (j *restoration) finish(ctx context.Context, w *window) error {
+func (j *restoration) finish(ctx context.Context, w window) error {
 	start := j.finished
-	for _, e := range w.extents {
+	for _, e := range w {
 		if err := j.zeroUpTo(ctx, e.Start); err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package blockmap
 import (
 	"context"
 	"errors"
+	"sort"
 
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/pack"
@@ -22,9 +23,9 @@ type Cursor struct {
 	blocks int64
 }
 
-// Open returns a cursor at the start of m.
-func (l *Loader) Open(ctx context.Context, m Map) (*Cursor, error) {
-	merged, err := l.merge(ctx, m.Runs)
+// Open returns a cursor that starts at a block of m.
+func (l *Loader) Open(ctx context.Context, m Map, from int64) (*Cursor, error) {
+	merged, err := l.merge(ctx, m.Runs, from)
 	return &Cursor{merged, m.Blocks}, err
 }
 
@@ -46,7 +47,7 @@ func (c *Cursor) Next(ctx context.Context) (pack.Extent, bool, error) {
 
 // Walk visits every extent of m that holds data.
 func (l *Loader) Walk(ctx context.Context, m Map, visit func(pack.Extent) error) error {
-	cursor, err := l.Open(ctx, m)
+	cursor, err := l.Open(ctx, m, 0)
 	if err != nil {
 		return err
 	}
@@ -67,10 +68,11 @@ type merger struct {
 	position int64
 }
 
-func (l *Loader) merge(ctx context.Context, runs []Run) (*merger, error) {
-	m := &merger{runs: make([]*runCursor, len(runs))}
+func (l *Loader) merge(ctx context.Context, runs []Run, from int64) (*merger, error) {
+	m := &merger{runs: make([]*runCursor, len(runs)), position: from}
 	for i, run := range runs {
-		m.runs[len(runs)-1-i] = &runCursor{loader: l, unread: run}
+		first := sort.Search(len(run), func(i int) bool { return run[i].End > from })
+		m.runs[len(runs)-1-i] = &runCursor{loader: l, unread: run[first:]}
 	}
 	return m, parallel.Each(ctx, parallel.Requests, m.runs, func(ctx context.Context, r *runCursor) error {
 		return r.advance(ctx)
@@ -123,8 +125,8 @@ func (r *runCursor) advance(ctx context.Context) error {
 		}
 	}
 	e, err := r.decoder.next()
-	if err == nil && e.Start < r.head.End {
-		err = errors.New("it overlaps the segment before it")
+	if err == nil && (e.Start < r.head.End || e.End > r.segment.End) {
+		err = errors.New("it overlaps another segment")
 	}
 	if err != nil {
 		return r.loader.damaged(r.segment, err)

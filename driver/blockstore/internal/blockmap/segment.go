@@ -22,10 +22,12 @@ var errMalformed = errors.New("it is malformed")
 
 // Segment names one stored part of a run.
 type Segment struct {
-	ID          folder.ObjectID `json:"id"`
-	SHA256      []byte          `json:"sha256"`
-	Extents     int64           `json:"extents"`
-	LockedUntil int64           `json:"lockedUntil,omitempty"`
+	ID      folder.ObjectID `json:"id"`
+	SHA256  []byte          `json:"sha256"`
+	Extents int64           `json:"extents"`
+	// End is the block after the last extent, by which a reader skips segments.
+	End         int64 `json:"end"`
+	LockedUntil int64 `json:"lockedUntil,omitempty"`
 }
 
 // Run is the segments of one run, in order.

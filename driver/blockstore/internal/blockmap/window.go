@@ -1,11 +1,24 @@
 package blockmap
 
-import "github.com/cistern-storage/cistern/driver/blockstore/internal/pack"
+import (
+	"context"
+
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/pack"
+)
 
 // Window bounds the extents whose requests are coalesced. A larger one takes more memory and fewer requests.
 type Window struct {
 	Extents int
 	Blocks  int64
+}
+
+// Windows visits the extents of m that hold data, a window at a time.
+func (l *Loader) Windows(ctx context.Context, m Map, size Window, visit func([]pack.Extent) error) error {
+	windows := Batcher{Window: size, Emit: visit}
+	if err := l.Walk(ctx, m, windows.Add); err != nil {
+		return err
+	}
+	return windows.Flush()
 }
 
 // Batcher cuts a stream of extents into windows.

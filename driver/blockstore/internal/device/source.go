@@ -63,6 +63,11 @@ func (s *Source) Size() int64 { return s.size }
 // Close releases the source.
 func (s *Source) Close() error { return s.file.Close() }
 
+// ReadAt implements io.ReaderAt.
+func (s *Source) ReadAt(p []byte, offset int64) (int, error) {
+	return io.NewSectionReader(s.file, 0, s.size).ReadAt(p, offset)
+}
+
 // ReadBlocks fills data with whole blocks from block start on, padding the last of the source with zeroes.
 func (s *Source) ReadBlocks(data []byte, start int64) error {
 	offset := start * span.BlockSize

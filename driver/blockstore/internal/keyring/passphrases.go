@@ -20,12 +20,12 @@ type Slot struct {
 }
 
 func listSlots(ctx context.Context, store objects.Store) (names []string, err error) {
-	err = store.List(ctx, slotsPrefix, func(e objects.Entry) { names = append(names, e.Name) })
+	err = store.List(ctx, SlotsPrefix, func(e objects.Entry) { names = append(names, e.Name) })
 	return names, err
 }
 
 func readSlot(ctx context.Context, store objects.Store, name string) (slot, error) {
-	data, err := store.Get(ctx, slotsPrefix+name, maxObjectSize)
+	data, err := store.Get(ctx, SlotsPrefix+name, maxObjectSize)
 	if err != nil {
 		return slot{}, err
 	}
@@ -37,18 +37,18 @@ func (r *Ring) writeSlot(ctx context.Context, name, passphrase string) error {
 	if err != nil {
 		return fmt.Errorf("encoding a key slot: %w", err)
 	}
-	return objects.Claim(ctx, r.store, slotsPrefix+name, data, maxObjectSize)
+	return objects.Claim(ctx, r.Store, SlotsPrefix+name, data, maxObjectSize)
 }
 
 // Slots lists the passphrases by name.
 func (r *Ring) Slots(ctx context.Context) ([]Slot, error) {
-	names, err := listSlots(ctx, r.store)
+	names, err := listSlots(ctx, r.Store)
 	if err != nil {
 		return nil, err
 	}
 	var slots []Slot
 	for _, name := range names {
-		s, err := readSlot(ctx, r.store, name)
+		s, err := readSlot(ctx, r.Store, name)
 		switch {
 		case err == nil || fault.IsDamage(err):
 			slots = append(slots, Slot{name, s.Created})
@@ -62,7 +62,7 @@ func (r *Ring) Slots(ctx context.Context) ([]Slot, error) {
 // Add lets another passphrase unlock the repository.
 func (r *Ring) Add(ctx context.Context, name, passphrase string) error {
 	errExists := fault.Errorf(fault.ErrExists, "a passphrase named %q exists already", name)
-	names, err := listSlots(ctx, r.store)
+	names, err := listSlots(ctx, r.Store)
 	switch {
 	case err != nil:
 		return err
@@ -85,7 +85,7 @@ func (r *Ring) Remove(ctx context.Context, name string) error {
 		return fmt.Errorf("the passphrase %q is the one in use: open the repository with another to remove it", name)
 	}
 	errRemoved := fmt.Errorf("the passphrase in use, %q, has itself been removed", r.Slot)
-	names, err := listSlots(ctx, r.store)
+	names, err := listSlots(ctx, r.Store)
 	switch {
 	case err != nil:
 		return err
@@ -94,25 +94,25 @@ func (r *Ring) Remove(ctx context.Context, name string) error {
 	case !slices.Contains(names, r.Slot):
 		return errRemoved
 	}
-	removed, err := r.store.Get(ctx, slotsPrefix+name, maxObjectSize)
+	removed, err := r.Store.Get(ctx, SlotsPrefix+name, maxObjectSize)
 	if err != nil && !fault.IsDamage(err) {
 		return err
 	}
-	if err := r.store.Delete(ctx, slotsPrefix+name); err != nil {
+	if err := r.Store.Delete(ctx, SlotsPrefix+name); err != nil {
 		return err
 	}
 	// Two people who remove each other's passphrase at once must not lock everybody out.
 	ctx = context.WithoutCancel(ctx)
-	if names, err = listSlots(ctx, r.store); err != nil || slices.Contains(names, r.Slot) {
+	if names, err = listSlots(ctx, r.Store); err != nil || slices.Contains(names, r.Slot) {
 		return err
 	}
-	return errors.Join(errRemoved, r.store.Put(ctx, slotsPrefix+name, removed))
+	return errors.Join(errRemoved, r.Store.Put(ctx, SlotsPrefix+name, removed))
 }
 
 // RenewLocks writes the marker and the slots again if their locks lapse before deadline, since no
 // backup outlives them. It returns the earliest lock afterwards.
 func (r *Ring) RenewLocks(ctx context.Context, deadline time.Time) (time.Time, error) {
-	names, err := listSlots(ctx, r.store)
+	names, err := listSlots(ctx, r.Store)
 	if err != nil {
 		return time.Time{}, err
 	}
@@ -121,7 +121,7 @@ func (r *Ring) RenewLocks(ctx context.Context, deadline time.Time) (time.Time, e
 		return time.Time{}, err
 	}
 	for _, name := range names {
-		until, err := r.renewLock(ctx, slotsPrefix+name, deadline)
+		until, err := r.renewLock(ctx, SlotsPrefix+name, deadline)
 		switch {
 		case errors.Is(err, objects.ErrMissing) || fault.IsDamage(err):
 		case err != nil:
@@ -134,17 +134,17 @@ func (r *Ring) RenewLocks(ctx context.Context, deadline time.Time) (time.Time, e
 }
 
 func (r *Ring) renewLock(ctx context.Context, key string, deadline time.Time) (time.Time, error) {
-	protection, err := r.store.Protection(ctx, key)
+	protection, err := r.Store.Protection(ctx, key)
 	if err != nil || !protection.LockedUntil.Before(deadline) {
 		return protection.LockedUntil, err
 	}
-	data, err := r.store.Get(ctx, key, maxObjectSize)
+	data, err := r.Store.Get(ctx, key, maxObjectSize)
 	if err != nil {
 		return time.Time{}, err
 	}
-	if err := r.store.Put(ctx, key, data); err != nil {
+	if err := r.Store.Put(ctx, key, data); err != nil {
 		return time.Time{}, err
 	}
-	protection, err = r.store.Protection(ctx, key)
+	protection, err = r.Store.Protection(ctx, key)
 	return protection.LockedUntil, err
 }

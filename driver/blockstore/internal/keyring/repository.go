@@ -20,8 +20,9 @@ const (
 	MarkerKey = "cistern.json"
 	// VolumesPrefix is the folder of everything that the repository key protects, apart from groups.
 	VolumesPrefix = "volumes/"
+	// SlotsPrefix is the folder of the key slots.
+	SlotsPrefix = "keys/"
 
-	slotsPrefix   = "keys/"
 	firstSlot     = "default"
 	maxObjectSize = 4096
 	// maxSlots bounds the work of refusing a wrong passphrase.
@@ -36,7 +37,7 @@ type marker struct {
 type Ring struct {
 	Key   seal.Key
 	Slot  string // the one that unlocked it
-	store objects.Store
+	Store objects.Store
 }
 
 // Create makes a repository. The first slot commits it, so an interrupted Create can be repeated.
@@ -53,7 +54,7 @@ func Create(ctx context.Context, store objects.Store, passphrase string) (*Ring,
 	if err := writeMarker(ctx, store); err != nil {
 		return nil, err
 	}
-	ring := &Ring{Key: seal.NewKey(), Slot: firstSlot, store: store}
+	ring := &Ring{Key: seal.NewKey(), Slot: firstSlot, Store: store}
 	if err := ring.writeSlot(ctx, firstSlot, passphrase); errors.Is(err, objects.ErrTaken) {
 		return nil, errExists
 	} else if err != nil {
@@ -100,7 +101,7 @@ func Unlock(ctx context.Context, store objects.Store, passphrase string) (*Ring,
 		default:
 			intact++
 			if key, ok := s.open(name, passphrase); ok {
-				return &Ring{Key: key, Slot: name, store: store}, nil
+				return &Ring{Key: key, Slot: name, Store: store}, nil
 			}
 		}
 	}

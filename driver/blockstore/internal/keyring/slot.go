@@ -61,7 +61,7 @@ func decodeSlot(name string, data []byte) (slot, error) {
 
 // binding authenticates what the key derivation does not depend on.
 func (s slot) binding(name string) string {
-	return fmt.Sprintf("%s%s %d %d", slotsPrefix, name, Format, s.Created.Unix())
+	return fmt.Sprintf("%s%s %d %d", SlotsPrefix, name, Format, s.Created.Unix())
 }
 
 func (s slot) open(name, passphrase string) (seal.Key, bool) {

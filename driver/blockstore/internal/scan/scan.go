@@ -105,7 +105,7 @@ type finding struct {
 
 // Run compares, and tells sink.
 func Run(ctx context.Context, plan Plan, sink Sink) error {
-	cursor, err := plan.Maps.Open(ctx, plan.Parent)
+	cursor, err := plan.Maps.Open(ctx, plan.Parent, plan.From)
 	if err != nil {
 		return err
 	}
