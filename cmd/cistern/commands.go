@@ -13,6 +13,7 @@ import (
 	"github.com/cistern-storage/cistern/cli/migrate"
 	"github.com/cistern-storage/cistern/cli/orphans"
 	"github.com/cistern-storage/cistern/cli/reference"
+	"github.com/cistern-storage/cistern/cli/restore"
 	"github.com/cistern-storage/cistern/cli/status"
 	"github.com/cistern-storage/cistern/cli/volume"
 )
@@ -22,7 +23,7 @@ import (
 // addUserCommands adds the commands that people run, and answers to the names
 // under which kubectl looks for a plugin and for its completions.
 func addUserCommands(root *cobra.Command) {
-	root.AddCommand(volume.Command(), status.Command(), doctor.Command(), adopt.Command(), orphans.Command(), migrate.Command(), reference.Command())
+	root.AddCommand(volume.Command(), status.Command(), doctor.Command(), adopt.Command(), restore.Command(), orphans.Command(), migrate.Command(), reference.Command())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w (see %s --help)", err, cmd.CommandPath())
 	})

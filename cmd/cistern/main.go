@@ -31,6 +31,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(controllerCommand(), provisionerCommand())
 	root.AddCommand(driverCommand())
 	root.AddCommand(versionCommand(), driverKeyCommand())
+	root.AddCommand(backupControllerCommand(), moverCommand())
 	addUserCommands(root)
 	return root
 }

@@ -96,8 +96,8 @@ spec:
                 properties:
                   key:
                     default: passphrase
-                    description: Key is the key that holds the passphrase. Line endings
-                      at its end are not part of it.
+                    description: Key is the key that holds the passphrase. White space
+                      around it is ignored.
                     maxLength: 253
                     minLength: 1
                     type: string
@@ -164,7 +164,7 @@ spec:
             properties:
               backups:
                 description: Backups is the number of volume backups in the store.
-                format: int32
+                format: int64
                 type: integer
               conditions:
                 description: Conditions holds Ready and Verified.
@@ -229,7 +229,7 @@ spec:
               damagedBackups:
                 description: DamagedBackups is the number of backups in which verification
                   found damage.
-                format: int32
+                format: int64
                 type: integer
               lastMaintainRequest:
                 description: |-
@@ -240,6 +240,10 @@ spec:
                 description: LastPruneTime is when pruning last ran.
                 format: date-time
                 type: string
+              lastSyncRequest:
+                description: LastSyncRequest is the value that the annotation backup.cistern.dev/sync
+                  had then.
+                type: string
               lastSyncTime:
                 description: LastSyncTime is when the bucket was last read.
                 format: date-time
@@ -249,6 +253,19 @@ spec:
                   ran.
                 format: date-time
                 type: string
+              maintenance:
+                description: Maintenance is the pruning and verification that is running
+                  now, if any.
+                properties:
+                  prune:
+                    description: Prune is true if the run frees the space of deleted
+                      backups.
+                    type: boolean
+                  readData:
+                    description: ReadData is true if the run reads and checks all
+                      stored data.
+                    type: boolean
+                type: object
               repositoryID:
                 description: |-
                   RepositoryID identifies the store. Once it is set, a bucket with no store

@@ -214,7 +214,7 @@ spec:
               claims:
                 description: Claims is the number of bound claims that the selector
                   picks.
-                format: int32
+                format: int64
                 type: integer
               conditions:
                 description: |-

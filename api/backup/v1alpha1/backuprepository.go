@@ -26,6 +26,9 @@ type BackupRepository struct {
 	Status BackupRepositoryStatus `json:"status,omitzero"`
 }
 
+// Conditions returns the status conditions, to read or change.
+func (r *BackupRepository) Conditions() *[]metav1.Condition { return &r.Status.Conditions }
+
 // BackupRepositorySpec says where a store is and how to open it.
 // +kubebuilder:validation:XValidation:rule="has(self.prefix) == has(oldSelf.prefix) && (!has(self.prefix) || self.prefix == oldSelf.prefix)",message="prefix is immutable"
 type BackupRepositorySpec struct {
@@ -73,7 +76,7 @@ type BackupRepositorySpec struct {
 type SecretKeyRef struct {
 	// Name is the Secret's name. It must have the label cistern.dev/passphrase.
 	Name ObjectName `json:"name"`
-	// Key is the key that holds the passphrase. Line endings at its end are not part of it.
+	// Key is the key that holds the passphrase. White space around it is ignored.
 	// +optional
 	// +kubebuilder:default=passphrase
 	// +kubebuilder:validation:MinLength=1
@@ -89,10 +92,16 @@ type BackupRepositoryStatus struct {
 	RepositoryID string `json:"repositoryID,omitempty"`
 	// Backups is the number of volume backups in the store.
 	// +optional
-	Backups *int32 `json:"backups,omitempty"`
+	Backups *int64 `json:"backups,omitempty"`
 	// LastSyncTime is when the bucket was last read.
 	// +optional
 	LastSyncTime *metav1.Time `json:"lastSyncTime,omitempty"`
+	// LastSyncRequest is the value that the annotation backup.cistern.dev/sync had then.
+	// +optional
+	LastSyncRequest string `json:"lastSyncRequest,omitempty"`
+	// Maintenance is the pruning and verification that is running now, if any.
+	// +optional
+	Maintenance *Maintenance `json:"maintenance,omitempty"`
 	// LastPruneTime is when pruning last ran.
 	// +optional
 	LastPruneTime *metav1.Time `json:"lastPruneTime,omitempty"`
@@ -105,12 +114,22 @@ type BackupRepositoryStatus struct {
 	LastMaintainRequest string `json:"lastMaintainRequest,omitempty"`
 	// DamagedBackups is the number of backups in which verification found damage.
 	// +optional
-	DamagedBackups int32 `json:"damagedBackups,omitempty"`
+	DamagedBackups int64 `json:"damagedBackups,omitempty"`
 	// Conditions holds Ready and Verified.
 	// +optional
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// Maintenance is one run of pruning and verification. It always checks metadata.
+type Maintenance struct {
+	// Prune is true if the run frees the space of deleted backups.
+	// +optional
+	Prune bool `json:"prune,omitempty"`
+	// ReadData is true if the run reads and checks all stored data.
+	// +optional
+	ReadData bool `json:"readData,omitempty"`
 }
 
 // BackupRepositoryList is a list of BackupRepositories.

@@ -27,6 +27,9 @@ type BackupSchedule struct {
 	Status BackupScheduleStatus `json:"status,omitzero"`
 }
 
+// Conditions returns the status conditions, to read or change.
+func (s *BackupSchedule) Conditions() *[]metav1.Condition { return &s.Status.Conditions }
+
 // BackupScheduleSpec says what to back up, when, and what to keep.
 // +kubebuilder:validation:XValidation:rule="!has(self.volumeSnapshotClassName) || !self.?group.orValue(false)",message="a group takes volumeGroupSnapshotClassName, not volumeSnapshotClassName"
 // +kubebuilder:validation:XValidation:rule="!has(self.volumeGroupSnapshotClassName) || self.?group.orValue(false)",message="volumeGroupSnapshotClassName needs group: true"
@@ -96,7 +99,7 @@ type Retention struct {
 type BackupScheduleStatus struct {
 	// Claims is the number of bound claims that the selector picks.
 	// +optional
-	Claims int32 `json:"claims"`
+	Claims int64 `json:"claims"`
 	// LastScheduleTime is when the last run was due.
 	// +optional
 	LastScheduleTime *metav1.Time `json:"lastScheduleTime,omitempty"`

@@ -17,6 +17,14 @@ import (
 // GroupVersion names this API.
 var GroupVersion = schema.GroupVersion{Group: "backup.cistern.dev", Version: "v1alpha1"}
 
+// Kinds that other objects refer to.
+const (
+	KindBackupRepository  = "BackupRepository"
+	KindVolumeBackup      = "VolumeBackup"
+	KindVolumeGroupBackup = "VolumeGroupBackup"
+	KindSnapshotExport    = "SnapshotExport"
+)
+
 // AddToScheme registers this API's kinds.
 func AddToScheme(scheme *runtime.Scheme) error {
 	scheme.AddKnownTypes(GroupVersion,

@@ -7,6 +7,9 @@ const (
 	PassphraseLabel = "cistern.dev/passphrase"
 	// ScheduleLabel names the BackupSchedule whose retention applies to a backup.
 	ScheduleLabel = "backup.cistern.dev/schedule"
+	// FoundLabel is on backups and groups that a repository found in its bucket.
+	// Such an object is removed when its data is gone.
+	FoundLabel = "backup.cistern.dev/found"
 	// SyncAnnotation makes a BackupRepository read its bucket again whenever its value changes.
 	SyncAnnotation = "backup.cistern.dev/sync"
 	// MaintainAnnotation makes a BackupRepository prune and verify whenever its value changes.
@@ -17,6 +20,9 @@ const (
 	// WorkLabel is on every temporary object. Its value is the UID of the backup,
 	// export, claim or repository that the object serves.
 	WorkLabel = "backup.cistern.dev/work"
+	// RestoredLabel is on the PersistentVolume that a restore made. Its value is
+	// the UID of the claim.
+	RestoredLabel = "backup.cistern.dev/restored-for"
 	// BaseLabel is on snapshots that are kept as the base for changed block
 	// tracking. Its value is the UID of the repository.
 	BaseLabel = "backup.cistern.dev/base-for"

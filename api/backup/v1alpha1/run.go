@@ -1,6 +1,9 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // DeletionPolicy says what becomes of a backup's data when its object is deleted.
 // +kubebuilder:validation:Enum=Retain;Delete
@@ -30,9 +33,6 @@ const (
 	PhaseFailed       Phase = "Failed"
 )
 
-// Final reports whether no other phase follows.
-func (p Phase) Final() bool { return p == PhaseCompleted || p == PhaseFailed }
-
 // RunStatus is what backups and exports report as they run.
 type RunStatus struct {
 	// Phase is how far the work has come. Completed and Failed are final.
@@ -51,6 +51,14 @@ type RunStatus struct {
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
+
+// Settled reports whether the outcome is known, although clean-up may go on.
+func (s *RunStatus) Settled() bool {
+	return s.Phase == PhaseCleaningUp || s.Phase == PhaseCompleted || s.Phase == PhaseFailed
+}
+
+// IsReady reports whether the data is in the bucket.
+func (s *RunStatus) IsReady() bool { return meta.IsStatusConditionTrue(s.Conditions, ConditionReady) }
 
 // Timeline says when each step of a run ended. Steps that do not apply are left out.
 type Timeline struct {

@@ -30,6 +30,12 @@ type SnapshotExport struct {
 	Status SnapshotExportStatus `json:"status,omitzero"`
 }
 
+// Conditions returns the status conditions, to read or change.
+func (e *SnapshotExport) Conditions() *[]metav1.Condition { return &e.Status.Conditions }
+
+// Run returns the part of the status that backups and exports share.
+func (e *SnapshotExport) Run() *RunStatus { return &e.Status.RunStatus }
+
 // SnapshotExportSpec says what to export, and where to.
 // +kubebuilder:validation:XValidation:rule="!has(self.volumeSnapshotClassName) || has(self.source.persistentVolumeClaimName)",message="volumeSnapshotClassName applies only to source.persistentVolumeClaimName"
 type SnapshotExportSpec struct {

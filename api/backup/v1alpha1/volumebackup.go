@@ -35,6 +35,12 @@ type VolumeBackup struct {
 	Status VolumeBackupStatus `json:"status,omitzero"`
 }
 
+// Conditions returns the status conditions, to read or change.
+func (b *VolumeBackup) Conditions() *[]metav1.Condition { return &b.Status.Conditions }
+
+// Run returns the part of the status that backups and exports share.
+func (b *VolumeBackup) Run() *RunStatus { return &b.Status.RunStatus }
+
 // VolumeBackupSpec says what to back up, and where to.
 // +kubebuilder:validation:XValidation:rule="!has(self.volumeSnapshotClassName) || has(self.source.persistentVolumeClaimName)",message="volumeSnapshotClassName applies only to source.persistentVolumeClaimName"
 // +kubebuilder:validation:XValidation:rule="has(self.volumeSnapshotClassName) == has(oldSelf.volumeSnapshotClassName) && (!has(self.volumeSnapshotClassName) || self.volumeSnapshotClassName == oldSelf.volumeSnapshotClassName)",message="volumeSnapshotClassName is immutable"

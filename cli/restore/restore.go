@@ -1,0 +1,130 @@
+// Package restore is the command `cistern restore`, which prints the claims that
+// bring a backup or a group back. It changes nothing.
+package restore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	"github.com/cistern-storage/cistern/cli/internal/cluster"
+	"github.com/cistern-storage/cistern/cli/internal/manifest"
+	"github.com/cistern-storage/cistern/cli/internal/usage"
+)
+
+type restore struct {
+	kube  cluster.Flags
+	group bool
+	changes
+}
+
+// Command returns `cistern restore`.
+func Command() *cobra.Command {
+	r := &restore{}
+	cmd := &cobra.Command{
+		Use:   "restore BACKUP",
+		Short: "Print the claims that restore a backup or a whole group",
+		Long: `Print, for kubectl apply, a PersistentVolumeClaim for a VolumeBackup, or one for
+each member of a VolumeGroupBackup. They have the original names, labels, class
+and modes unless flags say otherwise.
+
+A restore always makes a new volume. To use the original name, delete the old
+claim first.`,
+		Example: `  cistern restore before-upgrade -n shop --name data-copy | kubectl apply -f -
+  cistern restore db-20261225-020000-6f1c0d52 -n shop --group > claims.yaml`,
+		Args: usage.Arguments,
+		RunE: r.run,
+	}
+	flags := cmd.Flags()
+	flags.BoolVar(&r.group, "group", false, "BACKUP is a VolumeGroupBackup, even if a VolumeBackup has that name too")
+	flags.StringVar(&r.name, "name", "", "`name` of the claim, for a single backup")
+	flags.StringVar(&r.suffix, "suffix", "", "`text` to add to each claim's name")
+	flags.StringVar(&r.class, "storage-class", "", "`name` of another StorageClass")
+	flags.StringVar(&r.size, "size", "", "a larger `size`, such as 20Gi")
+	flags.StringVar(&r.mode, "volume-mode", "", "Block or Filesystem")
+	flags.BoolVar(&r.noLabels, "no-labels", false, "leave the labels out, so that no schedule or application picks the claims")
+	r.kube.Add(cmd)
+	r.kube.AddNamespace(cmd, "`namespace` of the backup and of the claims")
+	return cmd
+}
+
+func (r *restore) run(cmd *cobra.Command, args []string) error {
+	c, err := r.kube.Connect()
+	if err != nil {
+		return err
+	}
+	backups, err := r.find(cmd.Context(), c, args[0])
+	if err != nil {
+		return err
+	}
+	if r.name != "" && len(backups) > 1 {
+		return fmt.Errorf("%s has %d members, and --name fits only one: use --suffix", args[0], len(backups))
+	}
+	var claims manifest.Stream
+	for _, backup := range backups {
+		claim, err := r.claimFor(backup)
+		if err != nil {
+			return err
+		}
+		document, err := yaml.Marshal(claim)
+		if err != nil {
+			return fmt.Errorf("encoding claim %s: %w", *claim.Name, err)
+		}
+		claims.AddYAML(document)
+		// This is only advice, so not being allowed to look is no failure.
+		if c.Get(cmd.Context(), client.ObjectKey{Namespace: c.Namespace, Name: *claim.Name}, &corev1.PersistentVolumeClaim{}) == nil {
+			cmd.PrintErrf("Claim %s exists: delete it before applying this, or choose another name with --name or --suffix.\n", *claim.Name)
+		}
+	}
+	return claims.Print(cmd.OutOrStdout())
+}
+
+// find returns the backup of that name, or else the members of the group.
+func (r *restore) find(ctx context.Context, c *cluster.Cluster, name string) ([]*backupapi.VolumeBackup, error) {
+	if !r.group {
+		backup := &backupapi.VolumeBackup{}
+		if err := getReady(ctx, c, name, backup); !errors.Is(err, errNotFound) {
+			return []*backupapi.VolumeBackup{backup}, err
+		}
+	}
+	var group backupapi.VolumeGroupBackup
+	if err := getReady(ctx, c, name, &group); err != nil {
+		return nil, err
+	}
+	members := make([]*backupapi.VolumeBackup, len(group.Status.Members))
+	for i, member := range group.Status.Members {
+		members[i] = &backupapi.VolumeBackup{}
+		if err := getReady(ctx, c, member.VolumeBackupName, members[i]); err != nil {
+			return nil, fmt.Errorf("a member of %s: %w", name, err)
+		}
+	}
+	return members, nil
+}
+
+var errNotFound = errors.New("list them with kubectl get volumebackups,volumegroupbackups")
+
+func getReady(ctx context.Context, c *cluster.Cluster, name string, into interface {
+	client.Object
+	Run() *backupapi.RunStatus
+}) error {
+	err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: name}, into)
+	switch ready := meta.FindStatusCondition(into.Run().Conditions, backupapi.ConditionReady); {
+	case apierrors.IsNotFound(err):
+		return fmt.Errorf("namespace %s has no backup %q: %w", c.Namespace, name, errNotFound)
+	case err != nil:
+		return c.Explain(err)
+	case ready == nil:
+		return fmt.Errorf("%s has no status yet: check that the backup controller runs", name)
+	case !into.Run().IsReady():
+		return fmt.Errorf("%s cannot be restored: %s", name, ready.Message)
+	}
+	return nil
+}

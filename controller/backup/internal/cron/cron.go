@@ -1,0 +1,67 @@
+// Package cron says when schedules are due.
+package cron
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	// The image has no time zone files.
+	_ "time/tzdata"
+
+	"github.com/robfig/cron/v3"
+)
+
+// Schedule is a cron expression in a time zone.
+type Schedule struct {
+	// Zone is the schedule's time zone.
+	Zone   *time.Location
+	parsed cron.Schedule
+}
+
+// Parse reads an expression, and the name of a zone, which is UTC if empty.
+func Parse(expression, zone string) (Schedule, error) {
+	location, err := time.LoadLocation(cmp.Or(zone, "UTC"))
+	if err != nil || zone == "Local" {
+		return Schedule{}, fmt.Errorf("unknown time zone %q: use a name such as Europe/Berlin", zone)
+	}
+	expression = strings.TrimSpace(expression)
+	// The library would take a zone from there, and panics on some.
+	if strings.Contains(expression, "TZ=") {
+		return Schedule{}, errors.New("a cron expression takes no time zone")
+	}
+	parsed, err := cron.ParseStandard(expression)
+	if err != nil {
+		return Schedule{}, fmt.Errorf("%q is not a cron expression such as \"30 2 * * *\": %w", expression, err)
+	}
+	// The library turns any shorter interval, even a negative one, into a second.
+	if every, ok := parsed.(cron.ConstantDelaySchedule); ok && every.Delay <= time.Second {
+		return Schedule{}, fmt.Errorf("the interval in %q must be longer than a second", expression)
+	}
+	s := Schedule{Zone: location, parsed: parsed}
+	if s.Next(time.Now()).IsZero() {
+		return Schedule{}, fmt.Errorf("%q is never due", expression)
+	}
+	return s, nil
+}
+
+// Next returns the first time after t at which the schedule is due.
+func (s Schedule) Next(t time.Time) time.Time { return s.parsed.Next(t.In(s.Zone)) }
+
+// Due returns the last time in (since, now] at which the schedule was due, which
+// is zero if there is none, and the first time after now.
+func (s Schedule) Due(since, now time.Time) (last, next time.Time) {
+	for next = s.Next(since); !next.IsZero() && !next.After(now); next = s.Next(next) {
+		last = next
+	}
+	return last, next
+}
+
+// Count returns how often the schedule was due in (since, now], up to limit.
+func (s Schedule) Count(since, now time.Time, limit int) (n int) {
+	for t := s.Next(since); n < limit && !t.IsZero() && !t.After(now); t = s.Next(t) {
+		n++
+	}
+	return n
+}

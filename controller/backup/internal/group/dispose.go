@@ -1,0 +1,51 @@
+package group
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
+	"github.com/cistern-storage/cistern/driver/blockstore"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+)
+
+// dispose deletes the data only if someone deleted this very group and its policy
+// says so. The members' objects follow their owner, and delete nothing.
+func (c *Controller) dispose(ctx context.Context, group *backupapi.VolumeGroupBackup) error {
+	if group.Spec.DeletionPolicy != backupapi.DeletionPolicyDelete || group.Status.BackupID == "" {
+		return nil
+	}
+	if swept, err := c.SweptAway(ctx, "volumegroupbackups", group); swept || err != nil {
+		return err
+	}
+	uses, err := kube.UsesOf(ctx, c.Live, group.Namespace)
+	if err != nil {
+		return err
+	}
+	if why := uses.ProtectGroup(group); why != "" {
+		return reconcile.Waiting("Protected", "%s", why)
+	}
+	store, err := c.Stores.UseToDelete(ctx, group, group.Spec.RepositoryName)
+	if store == nil {
+		return err
+	}
+	if group.Status.RecordID != "" {
+		if err := store.DeleteGroup(ctx, group.Status.RecordID); err != nil && !errors.Is(err, blockstore.ErrNotFound) {
+			return fmt.Errorf("deleting group %s: %w", group.Status.BackupID, err)
+		}
+		return nil
+	}
+	// A group that was never committed has only its members.
+	members, err := c.membersOf(ctx, group)
+	if err != nil {
+		return err
+	}
+	for _, member := range members {
+		if err := store.DeleteData(ctx, member); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,118 @@
+package group
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
+	"github.com/cistern-storage/cistern/controller/backup/internal/run"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+)
+
+// backUpMembers takes the group snapshot, and gives each of its snapshots a VolumeBackup.
+func (c *Controller) backUpMembers(ctx context.Context, group *backupapi.VolumeGroupBackup) ([]*backupapi.VolumeBackup, error) {
+	members, err := c.membersOf(ctx, group)
+	if err != nil || len(members) > 0 && len(members) == len(group.Status.Members) {
+		return members, err
+	}
+	snapshot, err := c.Snapshots.TakeGroup(ctx, group)
+	if err != nil {
+		return nil, err
+	}
+	var listed []backupapi.GroupMember
+	members = nil
+	for _, m := range snapshot.Members {
+		name := kube.Name(group.Name+"-"+m.ClaimName, string(group.UID), m.SnapshotName)
+		member, err := c.ensureMember(ctx, group, name, backupapi.BackupSource{VolumeSnapshotName: m.SnapshotName})
+		if err != nil {
+			return nil, err
+		}
+		members, listed = append(members, member), append(listed, backupapi.GroupMember{ClaimName: m.ClaimName, VolumeBackupName: name})
+	}
+	group.Status.Members, group.Status.SnapshotTime = listed, &snapshot.Time
+	run.Mark(&group.Status.Timeline.SnapshotReady)
+	return members, nil
+}
+
+// showMembers gives each member of a stored group a VolumeBackup, also after one was deleted.
+func (c *Controller) showMembers(ctx context.Context, group *backupapi.VolumeGroupBackup) ([]*backupapi.VolumeBackup, error) {
+	var members []*backupapi.VolumeBackup
+	for _, m := range group.Status.Members {
+		member, err := c.ensureMember(ctx, group, m.VolumeBackupName, backupapi.BackupSource{BackupID: m.BackupID})
+		if err != nil {
+			return nil, err
+		}
+		members = append(members, member)
+	}
+	return members, nil
+}
+
+func (c *Controller) ensureMember(ctx context.Context, group *backupapi.VolumeGroupBackup, name string, source backupapi.BackupSource) (*backupapi.VolumeBackup, error) {
+	member := &backupapi.VolumeBackup{}
+	found, err := kube.Find(ctx, c, group.Namespace, name, member)
+	switch {
+	case err != nil:
+		return nil, err
+	case found && !metav1.IsControlledBy(member, group):
+		return nil, reconcile.Waiting("MemberNameTaken", "VolumeBackup %q exists and does not belong to this group", name).After(kube.Poll).Harmless()
+	case found:
+		return member, nil
+	}
+	member.ObjectMeta = metav1.ObjectMeta{Namespace: group.Namespace, Name: name, OwnerReferences: kube.OwnedBy(backupapi.KindVolumeGroupBackup, group)}
+	member.Spec = backupapi.VolumeBackupSpec{RepositoryName: group.Spec.RepositoryName, Source: source}
+	return member, c.Ensure(ctx, member)
+}
+
+// membersOf returns those of the listed members that exist, in the list's order.
+func (c *Controller) membersOf(ctx context.Context, group *backupapi.VolumeGroupBackup) ([]*backupapi.VolumeBackup, error) {
+	var members []*backupapi.VolumeBackup
+	for _, m := range group.Status.Members {
+		member := &backupapi.VolumeBackup{}
+		if err := c.Get(ctx, client.ObjectKey{Namespace: group.Namespace, Name: m.VolumeBackupName}, member); client.IgnoreNotFound(err) != nil {
+			return nil, fmt.Errorf("reading member %s: %w", m.VolumeBackupName, err)
+		}
+		if metav1.IsControlledBy(member, group) {
+			members = append(members, member)
+		}
+	}
+	return members, nil
+}
+
+// tally sums up the members in the group's status, and returns nil once all are stored.
+func tally(group *backupapi.VolumeGroupBackup, members []*backupapi.VolumeBackup) error {
+	status := &group.Status
+	status.Phase, status.BytesRead, status.BytesStored = backupapi.PhaseTransferring, 0, 0
+	var (
+		percent int
+		outcome *reconcile.Halt
+	)
+	for i, member := range members {
+		if member.Status.BackupID != "" {
+			status.Members[i].ClaimName, status.Members[i].BackupID = member.Status.Volume.ClaimName, member.Status.BackupID
+		}
+		status.BytesRead += member.Status.BytesRead
+		status.BytesStored += member.Status.BytesStored
+		if done, err := strconv.Atoi(strings.TrimSuffix(member.Status.Progress, "%")); err == nil {
+			percent += done
+		}
+		switch ready := meta.FindStatusCondition(member.Status.Conditions, reconcile.Ready); {
+		case member.Status.IsReady():
+		case member.Status.Settled() && ready != nil:
+			outcome = reconcile.Stalled("MemberFailed", "VolumeBackup %q failed: %s", member.Name, ready.Message)
+		case outcome == nil:
+			outcome = reconcile.Waiting("MembersRunning", "waiting for VolumeBackup %q", member.Name)
+		}
+	}
+	status.Progress = fmt.Sprintf("%d%%", min(percent/max(len(members), 1), 99))
+	if outcome != nil {
+		return outcome
+	}
+	return nil
+}

@@ -1,0 +1,127 @@
+// Package kube is how the backup controllers reach the cluster.
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/events"
+	"k8s.io/utils/clock"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/cistern-storage/cistern/internal/reconcile"
+)
+
+// Poll is how often a controller looks again at what no watch reports.
+const Poll = 5 * time.Second
+
+// Cluster is shared by all the controllers.
+type Cluster struct {
+	// Client reads from the cache.
+	client.Client
+	// Live reads from the API server: Secrets, and what decides something irreversible.
+	Live   client.Reader
+	Cache  cache.Cache
+	Events events.EventRecorder
+	// Clock says when schedules are due.
+	Clock clock.PassiveClock
+	// ID tells this cluster's volumes from another's in a shared repository.
+	ID string
+	// Namespace is Cistern's own.
+	Namespace string
+}
+
+// Need reads an object that a step depends on, and waits if it is not there.
+func Need(ctx context.Context, from client.Reader, kind, namespace, name string, into client.Object) error {
+	found, err := Find(ctx, from, namespace, name, into)
+	if err == nil && !found {
+		return reconcile.Waiting(kind+"NotFound", "%s %q does not exist", kind, name).After(Poll)
+	}
+	return err
+}
+
+// Find reads an object that may be absent, or whose CRD may be.
+func Find(ctx context.Context, from client.Reader, namespace, name string, into client.Object) (found bool, err error) {
+	err = from.Get(ctx, types.NamespacedName{Namespace: namespace, Name: name}, into)
+	switch {
+	case absent(err):
+		return false, nil
+	case err != nil:
+		return false, fmt.Errorf("reading %s: %w", name, err)
+	}
+	return true, nil
+}
+
+// Ensure creates the objects that do not exist.
+func (c *Cluster) Ensure(ctx context.Context, objects ...client.Object) error {
+	for _, object := range objects {
+		if err := c.Create(ctx, object); client.IgnoreAlreadyExists(err) != nil {
+			return fmt.Errorf("creating %s: %w", object.GetName(), err)
+		}
+	}
+	return nil
+}
+
+// Remove deletes objects and their dependents, and reports whether all were gone already.
+func (c *Cluster) Remove(ctx context.Context, objects ...client.Object) (gone bool, err error) {
+	gone = true
+	for _, object := range objects {
+		err := c.Delete(ctx, object, client.PropagationPolicy(metav1.DeletePropagationBackground))
+		if absent(err) {
+			continue
+		}
+		if err != nil {
+			return false, fmt.Errorf("deleting %s: %w", object.GetName(), err)
+		}
+		gone = false
+	}
+	return gone, nil
+}
+
+// RemoveUnchanged deletes an object only if it is still as it was read.
+func (c *Cluster) RemoveUnchanged(ctx context.Context, object client.Object) error {
+	unchanged := client.Preconditions{UID: new(object.GetUID()), ResourceVersion: new(object.GetResourceVersion())}
+	if err := c.Delete(ctx, object, unchanged); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("deleting %s: %w", object.GetName(), err)
+	}
+	return nil
+}
+
+// Warn records a warning about an object.
+func (c *Cluster) Warn(object client.Object, reason, format string, args ...any) {
+	c.Events.Eventf(object, nil, corev1.EventTypeWarning, reason, "Reconcile", format, args...)
+}
+
+func absent(err error) bool { return apierrors.IsNotFound(err) || meta.IsNoMatchError(err) }
+
+// IgnoreHalt returns only errors that say nothing about the objects involved.
+func IgnoreHalt(err error) error {
+	if _, halted := errors.AsType[*reconcile.Halt](err); halted {
+		return nil
+	}
+	return err
+}
+
+// Refusal returns the halt in err unless it is merely a wait. To a backup, an
+// export or a restore it means that the run has failed for good.
+func Refusal(err error) (*reconcile.Halt, bool) {
+	halt, halted := errors.AsType[*reconcile.Halt](err)
+	return halt, halted && !halt.IsWaiting()
+}
+
+// IgnoreStale drops the error of a write to an object that has since changed or
+// gone. The watch event for that brings another pass.
+func IgnoreStale(err error) error {
+	if apierrors.IsConflict(err) {
+		return nil
+	}
+	return client.IgnoreNotFound(err)
+}

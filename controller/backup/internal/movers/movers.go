@@ -1,0 +1,249 @@
+// Package movers runs mover Jobs in Cistern's own namespace, with the clones and
+// Secrets that they need. All of one owner's objects there have the same name.
+package movers
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"time"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
+	"github.com/cistern-storage/cistern/controller/backup/internal/run"
+	"github.com/cistern-storage/cistern/controller/backup/internal/snapshots"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+	"github.com/cistern-storage/cistern/internal/workorder"
+)
+
+const namePrefix = "cistern-mover-"
+
+// Movers is shared by every controller that needs one.
+type Movers struct {
+	snapshots.Snapshots
+	config Config
+	logs   corev1client.PodInterface
+	queue  *queue
+}
+
+// New returns a Movers that reads progress through logs.
+func New(cluster *kube.Cluster, config Config, logs corev1client.PodsGetter) *Movers {
+	return &Movers{
+		Snapshots: snapshots.Snapshots{Cluster: cluster}, config: config, logs: logs.Pods(cluster.Namespace),
+		queue: &queue{max: config.Max, lanes: config.MaxPerNode, granted: map[types.UID]grant{}},
+	}
+}
+
+// Timeout is how long a run may take.
+func (m *Movers) Timeout() time.Duration { return m.config.Timeout }
+
+// Work is what one mover is to do. At most one of Clone and Target is set.
+type Work struct {
+	Owner kube.Owner
+	// Order is called on every pass while the mover lives, so that new keys reach it.
+	Order func(context.Context) (workorder.Order, error)
+	// Clone is the snapshot whose clone the mover reads.
+	Clone *snapshots.Source
+	// Target is the new volume that the mover fills.
+	Target *Target
+}
+
+func (w Work) hasVolume() bool { return w.Clone != nil || w.Target != nil }
+
+// Name returns the name of an owner's objects.
+func Name(owner kube.Owner) string { return namePrefix + string(owner.UID) }
+
+func (m *Movers) meta(owner kube.Owner) metav1.ObjectMeta {
+	return owner.Meta(m.Namespace, Name(owner))
+}
+
+// Run takes the work one step further and notes that in status. It returns a wait
+// until a mover has succeeded, and another halt if none will.
+func (m *Movers) Run(ctx context.Context, w Work, status *backupapi.RunStatus) (workorder.Result, error) {
+	job := &batchv1.Job{}
+	found, err := kube.Find(ctx, m, m.Namespace, Name(w.Owner), job)
+	if err != nil {
+		return workorder.Result{}, err
+	}
+	if !found {
+		if job, err = m.launch(ctx, w, status); err != nil {
+			return workorder.Result{}, err
+		}
+	}
+	run.Mark(&status.Timeline.Admitted)
+	pods, err := m.podsOf(ctx, w.Owner)
+	if err != nil {
+		return workorder.Result{}, err
+	}
+	seen := observe(job, pods)
+	switch {
+	case seen.failure != nil:
+		return workorder.Result{}, seen.failure
+	case !seen.succeeded:
+		return workorder.Result{}, m.attend(ctx, w, job, seen, status)
+	case !seen.result.Finished.IsZero():
+		status.Timeline.TransferStarted = new(metav1.NewMicroTime(seen.result.Started))
+		status.Timeline.TransferFinished = new(metav1.NewMicroTime(seen.result.Finished))
+	case w.Target == nil:
+		// The Pod was collected with its result. Another mover finds the work done, and says so.
+		return workorder.Result{}, m.requeue(ctx, w, status, "the mover's result was lost")
+	}
+	return seen.result, nil
+}
+
+func (m *Movers) launch(ctx context.Context, w Work, status *backupapi.RunStatus) (_ *batchv1.Job, err error) {
+	running, err := m.running(ctx)
+	if err != nil {
+		return nil, err
+	}
+	lane, admitted := m.queue.admit(w.Owner, running, time.Now())
+	if !admitted {
+		status.Phase = backupapi.PhaseQueued
+		return nil, reconcile.Waiting("Queued", "waiting for a turn: the cluster runs at most %d movers at a time", m.config.Max).After(askEvery)
+	}
+	defer func() {
+		if err != nil {
+			m.queue.leave(w.Owner.UID)
+		}
+	}()
+	admittedAt := metav1.NowMicro()
+	if err := m.provide(ctx, w, status); err != nil {
+		return nil, err
+	}
+	order, err := w.Order(ctx)
+	if err != nil {
+		return nil, err
+	}
+	job := m.job(w, order, lane)
+	if err := m.Ensure(ctx, job); err != nil {
+		return nil, err
+	}
+	if status.Timeline.Admitted == nil {
+		status.Timeline.Admitted = &admittedAt
+	}
+	status.Phase = backupapi.PhaseCloning
+	if job.UID == "" {
+		// It exists, and its arrival in the cache brings the next pass.
+		return nil, starting("")
+	}
+	return job, nil
+}
+
+// attend looks after a Job that has not ended.
+func (m *Movers) attend(ctx context.Context, w Work, job *batchv1.Job, seen observation, status *backupapi.RunStatus) error {
+	if w.hasVolume() {
+		volumeName, err := m.awaitVolume(ctx, w, status)
+		if err != nil {
+			return err
+		}
+		if volumeName == "" {
+			return starting(seen.obstacle)
+		}
+		full, err := m.atAttachLimit(ctx, volumeName, seen)
+		if err != nil {
+			return err
+		}
+		if full {
+			return m.requeue(ctx, w, status, "the node cannot attach another volume")
+		}
+	}
+	// The order is withheld until the volume is known to be the right one.
+	if err := m.deliver(ctx, w, job, seen.active); err != nil {
+		if _, refused := kube.Refusal(err); !refused && kube.IgnoreHalt(err) == nil && !seen.started {
+			// A mover that cannot start must not keep others waiting.
+			return m.requeue(ctx, w, status, err.Error())
+		}
+		return err
+	}
+	if !seen.started {
+		return starting(seen.obstacle)
+	}
+	status.Phase = backupapi.PhaseTransferring
+	if progress := m.progress(ctx, seen.active); progress != "" {
+		status.Progress = progress
+	}
+	if seen.obstacle != "" {
+		return reconcile.Waiting("MoverRetrying", "%s", seen.obstacle).After(kube.Poll)
+	}
+	return reconcile.Waiting("Transferring", "the mover is running").After(kube.Poll)
+}
+
+func starting(obstacle string) error {
+	if obstacle != "" {
+		obstacle = ": " + obstacle
+	}
+	return reconcile.Waiting("MoverStarting", "waiting for the mover and its volume%s", obstacle).After(kube.Poll)
+}
+
+// requeue gives up the Job and its place, and keeps the volume.
+func (m *Movers) requeue(ctx context.Context, w Work, status *backupapi.RunStatus, why string) error {
+	if _, err := m.Dismiss(ctx, w.Owner); err != nil {
+		return err
+	}
+	m.queue.rejoin(w.Owner, time.Now())
+	status.Phase = backupapi.PhaseQueued
+	return reconcile.Waiting("QueuedAgain", "queued again: %s", why).After(askEvery)
+}
+
+// Dismiss deletes an owner's Job and order, and reports whether they and the Pods are gone.
+func (m *Movers) Dismiss(ctx context.Context, owner kube.Owner) (gone bool, err error) {
+	m.queue.leave(owner.UID)
+	if gone, err = m.Remove(ctx, &batchv1.Job{ObjectMeta: m.meta(owner)}, &corev1.Secret{ObjectMeta: m.meta(owner)}); err != nil {
+		return false, err
+	}
+	pods, err := m.podsOf(ctx, owner)
+	return gone && len(pods) == 0, err
+}
+
+// CleanUp deletes all of an owner's objects, and reports whether they are gone.
+func (m *Movers) CleanUp(ctx context.Context, owner kube.Owner) (gone bool, err error) {
+	dismissed, err := m.Dismiss(ctx, owner)
+	if err != nil {
+		return false, err
+	}
+	removed, err := m.Remove(ctx, &corev1.PersistentVolumeClaim{ObjectMeta: m.meta(owner)}, &snapshotv1.VolumeSnapshot{ObjectMeta: m.meta(owner)})
+	if err != nil {
+		return false, err
+	}
+	unlinked, err := m.removeMirror(ctx, owner)
+	return dismissed && removed && unlinked, err
+}
+
+// Idle reports whether the cache shows no Job of an owner, whose result a new run could take for its own.
+func (m *Movers) Idle(ctx context.Context, owner kube.Owner) (bool, error) {
+	found, err := kube.Find(ctx, m, m.Namespace, Name(owner), &batchv1.Job{})
+	return !found && err == nil, err
+}
+
+// running returns the lanes of the Jobs that have not ended.
+func (m *Movers) running(ctx context.Context) (map[types.UID]int, error) {
+	var jobs batchv1.JobList
+	if err := m.List(ctx, &jobs, client.InNamespace(m.Namespace), client.UnsafeDisableDeepCopy); err != nil {
+		return nil, fmt.Errorf("listing movers: %w", err)
+	}
+	lanes := map[types.UID]int{}
+	for i := range jobs.Items {
+		job := &jobs.Items[i]
+		lane, err := strconv.ParseUint(job.Labels[laneLabel], 10, 16)
+		if err == nil && condition(job, batchv1.JobComplete) == nil && condition(job, batchv1.JobFailed) == nil {
+			lanes[types.UID(job.Labels[backupapi.WorkLabel])] = int(lane)
+		}
+	}
+	return lanes, nil
+}
+
+func (m *Movers) podsOf(ctx context.Context, owner kube.Owner) ([]corev1.Pod, error) {
+	var pods corev1.PodList
+	if err := m.List(ctx, &pods, client.InNamespace(m.Namespace), client.MatchingLabels{backupapi.WorkLabel: string(owner.UID)}); err != nil {
+		return nil, fmt.Errorf("listing the mover's Pods: %w", err)
+	}
+	return pods.Items, nil
+}

@@ -1,0 +1,163 @@
+package movers
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/cistern-storage/cistern/internal/reconcile"
+	"github.com/cistern-storage/cistern/internal/workorder"
+)
+
+const (
+	// attachLimitReason is the kubelet's, for a Pod whose volume cannot be attached.
+	attachLimitReason = "VolumeAttachmentLimitExceeded"
+	attachmentIndex   = "volume"
+	// logTimeout bounds what an unreachable kubelet can add to a run.
+	logTimeout = time.Second
+	// settling is how long a Pod is left alone: a short run needs no progress, and
+	// the scheduler always finds a new claim unbound at first.
+	settling = 3 * time.Second
+)
+
+// observation is what a Job and its Pods say. The Pods say it a second sooner.
+type observation struct {
+	succeeded bool
+	result    workorder.Result
+	failure   error
+
+	// active is the Pod that has not ended, if any.
+	active *corev1.Pod
+	// started is true once any Pod's mover has.
+	started bool
+	// obstacle is why no mover is running.
+	obstacle    string
+	attachLimit bool
+}
+
+func observe(job *batchv1.Job, pods []corev1.Pod) observation {
+	var seen observation
+	slices.SortFunc(pods, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
+	lastError := ""
+	for i := range pods {
+		pod := &pods[i]
+		if !metav1.IsControlledBy(pod, job) {
+			continue
+		}
+		state := stateOf(pod)
+		switch {
+		case state.Terminated != nil:
+			result, reported := workorder.ParseResult(state.Terminated.Message)
+			if reported && result.Error == "" && state.Terminated.ExitCode == 0 {
+				return observation{succeeded: true, result: result}
+			}
+			if result.Permanent {
+				return observation{failure: reconcile.Stalled("MoverFailed", "%s", result.Error)}
+			}
+			seen.started = true
+			lastError = cmp.Or(result.Error, fmt.Sprintf("the mover ended with exit code %d (%s)", state.Terminated.ExitCode, state.Terminated.Reason))
+		case pod.Status.Phase == corev1.PodFailed:
+			lastError = pod.Status.Reason + ": " + pod.Status.Message
+		default:
+			seen.active, seen.started = pod, seen.started || state.Running != nil
+		}
+		seen.attachLimit = seen.attachLimit || pod.Status.Reason == attachLimitReason
+	}
+	if failed := condition(job, batchv1.JobFailed); failed != nil {
+		return observation{failure: reconcile.Stalled("MoverFailed", "%s", strings.TrimSuffix(failed.Message+": "+lastError, ": "))}
+	}
+	seen.succeeded = condition(job, batchv1.JobComplete) != nil && seen.active == nil
+	seen.obstacle = obstacle(job, seen.active, lastError)
+	return seen
+}
+
+func obstacle(job *batchv1.Job, active *corev1.Pod, lastError string) string {
+	switch {
+	case active == nil && lastError != "":
+		return "a new mover will resume after: " + lastError
+	case active == nil && time.Since(job.CreationTimestamp.Time) > time.Minute:
+		return fmt.Sprintf("Job %s/%s has no Pod; its events say why", job.Namespace, job.Name)
+	case active == nil || time.Since(active.CreationTimestamp.Time) < settling:
+		return ""
+	}
+	if waiting := stateOf(active).Waiting; waiting != nil && waiting.Message != "" {
+		return waiting.Reason + ": " + waiting.Message
+	}
+	for _, c := range active.Status.Conditions {
+		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
+			return c.Message
+		}
+	}
+	return ""
+}
+
+func stateOf(pod *corev1.Pod) corev1.ContainerState {
+	for i := range pod.Status.ContainerStatuses {
+		if status := &pod.Status.ContainerStatuses[i]; status.Name == containerName {
+			return status.State
+		}
+	}
+	return corev1.ContainerState{}
+}
+
+func condition(job *batchv1.Job, conditionType batchv1.JobConditionType) *batchv1.JobCondition {
+	for i := range job.Status.Conditions {
+		if c := &job.Status.Conditions[i]; c.Type == conditionType && c.Status == corev1.ConditionTrue {
+			return c
+		}
+	}
+	return nil
+}
+
+// atAttachLimit reports whether the scheduler's idea of the node's limit has proved wrong.
+func (m *Movers) atAttachLimit(ctx context.Context, volumeName string, seen observation) (bool, error) {
+	if seen.attachLimit || seen.active == nil {
+		return seen.attachLimit, nil
+	}
+	attachments, err := m.Attachments(ctx, volumeName)
+	return slices.ContainsFunc(attachments, func(a storagev1.VolumeAttachment) bool {
+		failure := a.Status.AttachError
+		return a.Spec.NodeName == seen.active.Spec.NodeName && a.DeletionTimestamp == nil && !a.Status.Attached && failure != nil &&
+			(failure.ErrorCode != nil && *failure.ErrorCode == int32(codes.ResourceExhausted) ||
+				strings.Contains(failure.Message, "code = "+codes.ResourceExhausted.String()))
+	}), err
+}
+
+// Attachments lists where a PersistentVolume is attached, or is to be.
+func (m *Movers) Attachments(ctx context.Context, volumeName string) ([]storagev1.VolumeAttachment, error) {
+	var attachments storagev1.VolumeAttachmentList
+	if err := m.List(ctx, &attachments, client.MatchingFields{attachmentIndex: volumeName}); err != nil {
+		return nil, fmt.Errorf("listing the attachments of %s: %w", volumeName, err)
+	}
+	return attachments.Items, nil
+}
+
+// progress reads a running mover's last line. It returns "" if that cannot be had.
+func (m *Movers) progress(ctx context.Context, pod *corev1.Pod) string {
+	if pod == nil {
+		return ""
+	}
+	if running := stateOf(pod).Running; running == nil || time.Since(running.StartedAt.Time) < settling {
+		return ""
+	}
+	ctx, cancel := context.WithTimeout(ctx, logTimeout)
+	defer cancel()
+	line, err := m.logs.GetLogs(pod.Name, &corev1.PodLogOptions{Container: containerName, TailLines: new(int64(1))}).DoRaw(ctx)
+	var progress workorder.Progress
+	if err != nil || json.Unmarshal(line, &progress) != nil || progress.Total <= 0 {
+		return ""
+	}
+	// 100% is for data that has been committed.
+	return fmt.Sprintf("%d%%", min(100*progress.Done/progress.Total, 99))
+}

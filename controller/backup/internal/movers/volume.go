@@ -1,0 +1,174 @@
+package movers
+
+import (
+	"context"
+	"fmt"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
+	"github.com/cistern-storage/cistern/controller/backup/internal/run"
+	"github.com/cistern-storage/cistern/controller/backup/internal/snapshots"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+)
+
+// Annotations that Kubernetes and the CSI sidecars define.
+const (
+	SelectedNodeAnnotation = "volume.kubernetes.io/selected-node"
+
+	provisionedByAnnotation   = "pv.kubernetes.io/provisioned-by"
+	matchedAnnotation         = "pv.kubernetes.io/bound-by-controller"
+	modeChangeAnnotation      = "snapshot.storage.kubernetes.io/allow-volume-mode-change"
+	snapshotDeletedAnnotation = "snapshot.storage.kubernetes.io/volumesnapshot-being-deleted"
+)
+
+// Target is a new Block volume.
+type Target struct {
+	Spec corev1.PersistentVolumeClaimSpec
+	// Node is where the volume must be usable, if that is known.
+	Node string
+}
+
+// Mirror is a tenant's snapshot as it appears in Cistern's namespace.
+type Mirror struct {
+	Driver, Handle, Namespace, Name string
+}
+
+// MirrorOf is for a Work's Order, which is called only once the mirror exists.
+func (m *Movers) MirrorOf(ctx context.Context, owner kube.Owner) (Mirror, error) {
+	var content snapshotv1.VolumeSnapshotContent
+	found, err := kube.Find(ctx, m.Live, "", Name(owner), &content)
+	if err != nil {
+		return Mirror{}, err
+	}
+	if !found || content.Spec.Source.SnapshotHandle == nil {
+		return Mirror{}, reconcile.Stalled("CloneDeleted", "VolumeSnapshotContent %q was deleted while the mover needed it", Name(owner))
+	}
+	return Mirror{Driver: content.Spec.Driver, Handle: *content.Spec.Source.SnapshotHandle, Namespace: m.Namespace, Name: Name(owner)}, nil
+}
+
+// provide asks for the mover's volume, unless it has one.
+func (m *Movers) provide(ctx context.Context, w Work, status *backupapi.RunStatus) error {
+	if !w.hasVolume() {
+		return nil
+	}
+	claim := &corev1.PersistentVolumeClaim{ObjectMeta: m.meta(w.Owner)}
+	if found, err := kube.Find(ctx, m, claim.Namespace, claim.Name, claim); found || err != nil {
+		return err
+	}
+	var objects []client.Object
+	if w.Target != nil {
+		claim.Spec = *w.Target.Spec.DeepCopy()
+		if w.Target.Node != "" {
+			claim.Annotations[SelectedNodeAnnotation] = w.Target.Node
+		}
+	} else {
+		snapshot, err := m.Taken(ctx, *w.Clone)
+		if err != nil {
+			return err
+		}
+		class, err := m.CloneClass(ctx, snapshot)
+		if err != nil {
+			return err
+		}
+		objects = m.mirror(w.Owner, snapshot)
+		claim.Spec = corev1.PersistentVolumeClaimSpec{
+			StorageClassName: &class, AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+			Resources:  corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: *resource.NewQuantity(snapshot.Size, resource.BinarySI)}},
+			DataSource: &corev1.TypedLocalObjectReference{APIGroup: new(snapshotv1.GroupName), Kind: kube.KindSnapshot, Name: claim.Name},
+		}
+	}
+	claim.Spec.VolumeMode = new(corev1.PersistentVolumeBlock)
+	if err := m.checkNoneAvailable(ctx, claim); err != nil {
+		return err
+	}
+	status.Timeline.CloneBound = nil
+	return m.Ensure(ctx, append(objects, claim)...)
+}
+
+// mirror returns a second content with the snapshot's handle, and its snapshot.
+// The policy Retain keeps their deletion from touching the data.
+func (m *Movers) mirror(owner kube.Owner, snapshot snapshots.Snapshot) []client.Object {
+	name, original := Name(owner), snapshot.Content.Spec
+	content := &snapshotv1.VolumeSnapshotContent{ObjectMeta: owner.Meta("", name), Spec: snapshotv1.VolumeSnapshotContentSpec{
+		DeletionPolicy: snapshotv1.VolumeSnapshotContentRetain,
+		Driver:         original.Driver, VolumeSnapshotClassName: original.VolumeSnapshotClassName, SourceVolumeMode: original.SourceVolumeMode,
+		Source:            snapshotv1.VolumeSnapshotContentSource{SnapshotHandle: &snapshot.Handle},
+		VolumeSnapshotRef: corev1.ObjectReference{Namespace: m.Namespace, Name: name},
+	}}
+	content.Annotations[modeChangeAnnotation] = "true"
+	return []client.Object{content, &snapshotv1.VolumeSnapshot{ObjectMeta: m.meta(owner), Spec: snapshotv1.VolumeSnapshotSpec{
+		Source: snapshotv1.VolumeSnapshotSource{VolumeSnapshotContentName: &name}, VolumeSnapshotClassName: original.VolumeSnapshotClassName,
+	}}}
+}
+
+func (m *Movers) removeMirror(ctx context.Context, owner kube.Owner) (gone bool, err error) {
+	content := &snapshotv1.VolumeSnapshotContent{}
+	if found, err := kube.Find(ctx, m.Live, "", Name(owner), content); !found {
+		return err == nil, err
+	}
+	// The sidecar releases a content only with this mark, which the snapshot
+	// controller leaves out if the snapshot goes before it is fully bound.
+	marked := content.DeepCopy()
+	metav1.SetMetaDataAnnotation(&marked.ObjectMeta, snapshotDeletedAnnotation, "yes")
+	if !metav1.HasAnnotation(content.ObjectMeta, snapshotDeletedAnnotation) {
+		if err := m.Patch(ctx, marked, client.MergeFrom(content)); client.IgnoreNotFound(err) != nil {
+			return false, fmt.Errorf("releasing VolumeSnapshotContent %s: %w", content.Name, err)
+		}
+	}
+	return m.Remove(ctx, content)
+}
+
+// checkNoneAvailable exists because Kubernetes binds a claim to any free volume
+// that fits, whatever the claim's data source. That volume holds someone's data.
+func (m *Movers) checkNoneAvailable(ctx context.Context, claim *corev1.PersistentVolumeClaim) error {
+	var volumes corev1.PersistentVolumeList
+	if err := m.List(ctx, &volumes, client.MatchingFields{freeBlockIndex: *claim.Spec.StorageClassName}); err != nil {
+		return fmt.Errorf("listing free volumes: %w", err)
+	}
+	for i := range volumes.Items {
+		if volume := &volumes.Items[i]; volume.Spec.Capacity.Storage().Cmp(*claim.Spec.Resources.Requests.Storage()) >= 0 {
+			return reconcile.Waiting("FreeVolumeInClass",
+				"Kubernetes would give the mover the free PersistentVolume %q instead of a new one: an administrator can reserve it with a claimRef, or move it to another class", volume.Name).After(askEvery)
+		}
+	}
+	return nil
+}
+
+// awaitVolume returns the mover's PersistentVolume once there is one.
+func (m *Movers) awaitVolume(ctx context.Context, w Work, status *backupapi.RunStatus) (volumeName string, err error) {
+	var claim corev1.PersistentVolumeClaim
+	if _, err := kube.Find(ctx, m, m.Namespace, Name(w.Owner), &claim); err != nil {
+		return "", err
+	}
+	if claim.Spec.VolumeName == "" {
+		status.Phase = backupapi.PhaseCloning
+		if err := m.provide(ctx, w, status); err != nil {
+			return "", err
+		}
+		if w.Clone != nil {
+			if _, err := m.Taken(ctx, *w.Clone); err != nil {
+				return "", err
+			}
+		}
+		return "", nil
+	}
+	var volume corev1.PersistentVolume
+	if err := kube.Need(ctx, m.Live, "PersistentVolume", "", claim.Spec.VolumeName, &volume); err != nil {
+		return "", err
+	}
+	if !madeForItsClaim(&volume) {
+		return "", reconcile.Stalled("ForeignVolume", "Kubernetes gave the mover the existing PersistentVolume %q instead of a new one; it was neither read nor written", volume.Name)
+	}
+	run.Mark(&status.Timeline.CloneBound)
+	return volume.Name, nil
+}
+
+func madeForItsClaim(volume *corev1.PersistentVolume) bool {
+	return metav1.HasAnnotation(volume.ObjectMeta, provisionedByAnnotation) && !metav1.HasAnnotation(volume.ObjectMeta, matchedAnnotation)
+}

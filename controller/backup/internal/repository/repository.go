@@ -1,0 +1,174 @@
+// Package repository opens each BackupRepository's store, mirrors what is in it
+// as objects, and has it pruned and verified.
+package repository
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	cosiapi "github.com/cistern-storage/cistern/api/objectstorage/v1alpha2"
+	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
+	"github.com/cistern-storage/cistern/controller/backup/internal/metrics"
+	"github.com/cistern-storage/cistern/controller/backup/internal/movers"
+	"github.com/cistern-storage/cistern/controller/backup/internal/stores"
+	"github.com/cistern-storage/cistern/driver/blockstore"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+)
+
+type pass = reconcile.Pass[*backupapi.BackupRepository]
+
+// Controller reconciles BackupRepositories. It needs no finalizer, because
+// deleting one changes nothing in the bucket.
+type Controller struct {
+	*kube.Cluster
+	Stores *stores.Stores
+	Movers *movers.Movers
+	// RecoveryPassphrase, if set, returns a passphrase that must open every store.
+	RecoveryPassphrase func() (string, error)
+
+	// recoverable holds a recoveryCheck for each store that the passphrase is known to open.
+	recoverable sync.Map
+}
+
+// Setup adds the controller to a manager.
+func (c *Controller) Setup(ctx context.Context, mgr ctrl.Manager) error {
+	newList := func() client.ObjectList { return &backupapi.BackupRepositoryList{} }
+	ofBucket := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []ctrl.Request {
+		bucket, ok := o.(*cosiapi.Bucket)
+		if !ok {
+			return nil
+		}
+		claim := bucket.Spec.BucketClaimRef
+		return reconcile.Matching(ctx, c, newList(), client.InNamespace(claim.Namespace), client.MatchingFields{kube.AwaitsIndex: kube.Awaited("BucketClaim", claim.Name)})
+	})
+	return errors.Join(
+		reconcile.Index(ctx, mgr.GetFieldIndexer(), &backupapi.BackupRepository{}, kube.AwaitsIndex, func(r *backupapi.BackupRepository) []string {
+			return []string{kube.Awaited("BucketClaim", r.Spec.BucketClaimName)}
+		}),
+		c.Movers.Wake(ctrl.NewControllerManagedBy(mgr), backupapi.KindBackupRepository).
+			For(&backupapi.BackupRepository{}, builder.WithPredicates(predicate.Or[client.Object](predicate.GenerationChangedPredicate{}, predicate.AnnotationChangedPredicate{}))).
+			Owns(&cosiapi.BucketAccess{}).
+			Watches(&cosiapi.BucketClaim{}, c.Awaiting("BucketClaim", newList)).
+			Watches(&cosiapi.Bucket{}, ofBucket).
+			Complete(&reconcile.Loop[*backupapi.BackupRepository]{
+				Client: c.Client, Events: c.Events, Step: c.step,
+				New: func() *backupapi.BackupRepository { return &backupapi.BackupRepository{} },
+			}),
+		metrics.AtScrape(mgr, c.report, metrics.RepositoryReady, metrics.RepositoryDamaged),
+	)
+}
+
+func (c *Controller) step(ctx context.Context, p *pass) error {
+	if p.Object.DeletionTimestamp != nil {
+		return nil
+	}
+	p.RequeueAfter(p.Object.Spec.SyncInterval.Duration)
+	err := c.keep(ctx, p)
+	if kube.IgnoreHalt(err) != nil && kube.IgnoreStale(err) != nil {
+		// A repository that cannot be reached is not ready, whatever it was before.
+		return reconcile.Failed("Unreachable", "%v", err)
+	}
+	return err
+}
+
+func (c *Controller) keep(ctx context.Context, p *pass) error {
+	if err := c.Stores.Request(ctx, stores.AccessOf(p.Object)); err != nil {
+		return err
+	}
+	location, err := c.Stores.Locate(ctx, p.Object)
+	if err != nil {
+		return err
+	}
+	// What an unsafe bucket already holds is still shown, so that it can be restored.
+	var unsafe error
+	if !location.ReadOnly {
+		unsafe = location.CheckSafe(ctx)
+	}
+	store, err := c.open(ctx, location, unsafe)
+	if err != nil {
+		return err
+	}
+	p.Object.Status.RepositoryID = store.ID()
+	var unrecoverable error
+	if c.syncDue(p) {
+		// Objects that the sync creates need the ID.
+		if err := p.SaveStatus(ctx); err != nil {
+			return err
+		}
+		if err := c.sync(ctx, p.Object, location, store); err != nil {
+			return err
+		}
+		unrecoverable = c.addRecoveryPassphrase(ctx, location, store)
+	}
+	if err := c.maintain(ctx, p, location); err != nil {
+		return err
+	}
+	if unsafe != nil {
+		return unsafe
+	}
+	p.SetCondition(reconcile.Ready, metav1.ConditionTrue, reasonOpen, "the store is open")
+	if unrecoverable != nil {
+		return reconcile.Failed("RecoveryPassphraseNotAdded", "%v", unrecoverable).Harmless()
+	}
+	return nil
+}
+
+const reasonOpen = "Open"
+
+// open creates a store only where there definitely is none, and never was.
+func (c *Controller) open(ctx context.Context, location *stores.Location, unsafe error) (*stores.Store, error) {
+	store, err := c.Stores.Open(ctx, location)
+	switch {
+	case !errors.Is(err, blockstore.ErrNoRepository):
+		return store, err
+	case location.ReadOnly:
+		return nil, reconcile.Waiting("NoStore", "the bucket holds no store at the prefix %q, and a read-only repository creates none", location.Prefix).After(time.Minute)
+	case unsafe != nil:
+		return nil, unsafe
+	}
+	if _, err := blockstore.Init(ctx, location.Config(), string(location.Passphrase)); err != nil && !errors.Is(err, blockstore.ErrExists) {
+		return nil, fmt.Errorf("creating the store: %w", err)
+	}
+	return c.Stores.Open(ctx, location)
+}
+
+func (c *Controller) syncDue(p *pass) bool {
+	status := p.Object.Status
+	ready := meta.FindStatusCondition(status.Conditions, reconcile.Ready)
+	if status.LastSyncTime == nil || ready == nil || ready.Reason != reasonOpen || status.LastSyncRequest != p.Object.Annotations[backupapi.SyncAnnotation] {
+		return true
+	}
+	left := p.Object.Spec.SyncInterval.Duration - time.Since(status.LastSyncTime.Time)
+	if left > 0 {
+		p.RequeueAfter(left)
+	}
+	return left <= 0
+}
+
+func (c *Controller) report(ctx context.Context, report metrics.Report) error {
+	var repositories backupapi.BackupRepositoryList
+	if err := c.List(ctx, &repositories, client.UnsafeDisableDeepCopy); err != nil {
+		return fmt.Errorf("listing repositories: %w", err)
+	}
+	for i := range repositories.Items {
+		r, ready := &repositories.Items[i], 0.0
+		if meta.IsStatusConditionTrue(r.Status.Conditions, reconcile.Ready) {
+			ready = 1
+		}
+		report(metrics.RepositoryReady, ready, r.Namespace, r.Name)
+		report(metrics.RepositoryDamaged, float64(r.Status.DamagedBackups), r.Namespace, r.Name)
+	}
+	return nil
+}

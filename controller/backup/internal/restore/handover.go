@@ -1,0 +1,149 @@
+package restore
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
+	"github.com/cistern-storage/cistern/controller/backup/internal/metrics"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+)
+
+// The handover survives a crash after any write, because each write says what comes next:
+//
+//  1. The mover's claim gets the handover annotation: its volume is full.
+//  2. Once detached, the volume gets RestoredLabel, the annotation and the policy
+//     Retain. From here on nothing deletes its storage but the user's claim.
+//  3. A Block volume is pointed at the user's claim. A volume's mode cannot change,
+//     so for a Filesystem claim a second one is created with the same handle.
+//  4. The mover's claim is deleted, then a replaced volume, then the finalizer.
+const (
+	handoverAnnotation = "backup.cistern.dev/handover"
+	// With this, Kubernetes has the filesystem grown to the volume's size.
+	growAnnotation = "volume.alpha.kubernetes.io/pre-resize-capacity"
+	// The provisioner takes this off a retained volume itself, but only if it is running.
+	provisionerFinalizer = "external-provisioner.volume.kubernetes.io/finalizer"
+)
+
+// handover is what the last steps need to know, even if the backup or the class has gone.
+type handover struct {
+	ReclaimPolicy corev1.PersistentVolumeReclaimPolicy `json:"reclaimPolicy"`
+	// Filesystem is empty for a Block claim.
+	Filesystem string `json:"filesystem,omitempty"`
+	// GrowFrom is the filesystem's size, if it is to be grown.
+	GrowFrom string `json:"growFrom,omitempty"`
+}
+
+func (h handover) record(ctx context.Context, c client.Writer, staged *corev1.PersistentVolumeClaim) error {
+	encoded, err := json.Marshal(h)
+	if err != nil {
+		return fmt.Errorf("encoding the handover: %w", err)
+	}
+	if staged.Spec.VolumeName == "" {
+		return reconcile.Waiting("CleaningUp", "waiting for the mover of an earlier attempt to go")
+	}
+	return reconcile.EditMetadata(ctx, c, staged, func(s *corev1.PersistentVolumeClaim) {
+		metav1.SetMetaDataAnnotation(&s.ObjectMeta, handoverAnnotation, string(encoded))
+	})
+}
+
+func (c *Controller) markRestored(ctx context.Context, claim, staged *corev1.PersistentVolumeClaim) error {
+	dismissed, err := c.Movers.Dismiss(ctx, kube.AsOwner(kube.KindClaim, claim))
+	if err != nil {
+		return err
+	}
+	attachments, err := c.Movers.Attachments(ctx, staged.Spec.VolumeName)
+	if err != nil {
+		return err
+	}
+	if !dismissed || len(attachments) > 0 {
+		return reconcile.Waiting("Detaching", "the data is restored; waiting for the mover to let go of the volume")
+	}
+	volume := &corev1.PersistentVolume{}
+	if err := kube.Need(ctx, c.Live, "PersistentVolume", "", staged.Spec.VolumeName, volume); err != nil {
+		return err
+	}
+	if isFilesystem(claim) && volume.Spec.CSI == nil {
+		return reconcile.Stalled("RestoreFailed", "a Filesystem restore needs a StorageClass with a CSI driver")
+	}
+	return reconcile.EditMetadata(ctx, c, volume, func(v *corev1.PersistentVolume) {
+		metav1.SetMetaDataLabel(&v.ObjectMeta, backupapi.RestoredLabel, string(claim.UID))
+		metav1.SetMetaDataAnnotation(&v.ObjectMeta, handoverAnnotation, staged.Annotations[handoverAnnotation])
+		v.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+	})
+}
+
+// completeHandover does steps 3 and 4, and reports whether step 2 had been done.
+func (c *Controller) completeHandover(ctx context.Context, claim *corev1.PersistentVolumeClaim) (restored bool, err error) {
+	var volumes corev1.PersistentVolumeList
+	if err := c.Live.List(ctx, &volumes, client.MatchingLabels{backupapi.RestoredLabel: string(claim.UID)}); err != nil {
+		return false, fmt.Errorf("looking for the restored volume: %w", err)
+	}
+	if len(volumes.Items) == 0 {
+		return false, nil
+	}
+	for i := range volumes.Items {
+		if volume := &volumes.Items[i]; c.Movers.Holds(volume) {
+			if err := c.handOver(ctx, claim, volume); err != nil {
+				return true, err
+			}
+		}
+	}
+	if err := c.release(ctx, claim); err != nil {
+		return true, err
+	}
+	metrics.Ended(metrics.Restore, true)
+	c.tell(claim, corev1.EventTypeNormal, "Restored", fmt.Sprintf("restored from VolumeBackup %q", kube.RestoreSource(claim)))
+	return true, nil
+}
+
+func (c *Controller) handOver(ctx context.Context, claim *corev1.PersistentVolumeClaim, volume *corev1.PersistentVolume) error {
+	var h handover
+	if err := json.Unmarshal([]byte(volume.Annotations[handoverAnnotation]), &h); err != nil {
+		return fmt.Errorf("reading the annotation %s of PersistentVolume %s: %w", handoverAnnotation, volume.Name, err)
+	}
+	assign := func(v *corev1.PersistentVolume) {
+		delete(v.Annotations, handoverAnnotation)
+		v.Spec.ClaimRef = &corev1.ObjectReference{APIVersion: "v1", Kind: kube.KindClaim, Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
+		v.Spec.AccessModes, v.Spec.PersistentVolumeReclaimPolicy = claim.Spec.AccessModes, h.ReclaimPolicy
+	}
+	if h.Filesystem == "" {
+		return reconcile.EditMetadata(ctx, c, volume, assign)
+	}
+	replacement := &corev1.PersistentVolume{
+		ObjectMeta: metav1.ObjectMeta{Name: "pvc-" + string(claim.UID), Labels: maps.Clone(volume.Labels), Annotations: maps.Clone(volume.Annotations)},
+		Spec:       *volume.Spec.DeepCopy(),
+	}
+	assign(replacement)
+	replacement.Spec.VolumeMode, replacement.Spec.CSI.FSType = new(corev1.PersistentVolumeFilesystem), h.Filesystem
+	if h.GrowFrom != "" {
+		replacement.Annotations[growAnnotation] = h.GrowFrom
+	}
+	if err := c.Ensure(ctx, replacement); err != nil {
+		return err
+	}
+	if _, err := c.Movers.CleanUp(ctx, kube.AsOwner(kube.KindClaim, claim)); err != nil {
+		return err
+	}
+	return c.discard(ctx, volume)
+}
+
+// discard deletes a replaced volume's object, which has the policy Retain.
+func (c *Controller) discard(ctx context.Context, volume *corev1.PersistentVolume) error {
+	released := volume.DeepCopy()
+	if controllerutil.RemoveFinalizer(released, provisionerFinalizer) {
+		if err := c.Patch(ctx, released, client.StrategicMergeFrom(volume)); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("releasing PersistentVolume %s: %w", volume.Name, err)
+		}
+	}
+	_, err := c.Remove(ctx, volume)
+	return err
+}

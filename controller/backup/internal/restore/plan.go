@@ -1,0 +1,99 @@
+package restore
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
+	"github.com/cistern-storage/cistern/controller/backup/internal/movers"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+)
+
+// mountable lists the types that a node may be asked to mount. The type comes
+// from the bucket, where a tenant can write anything.
+var mountable = []string{"ext2", "ext3", "ext4", "xfs", "btrfs", "ntfs"}
+
+type plan struct {
+	backup   *backupapi.VolumeBackup
+	target   movers.Target
+	handover handover
+}
+
+// plan checks everything that can be checked before a volume is provisioned.
+func (c *Controller) plan(ctx context.Context, claim *corev1.PersistentVolumeClaim) (plan, error) {
+	if namespace := ptr.Deref(claim.Spec.DataSourceRef.Namespace, claim.Namespace); namespace != claim.Namespace {
+		return plan{}, reconcile.Stalled("OtherNamespace", "a claim can be restored only from a VolumeBackup in its own namespace")
+	}
+	backup, err := c.Stores.Readable(ctx, claim.Namespace, kube.RestoreSource(claim))
+	if err != nil {
+		return plan{}, err
+	}
+	if err := c.checkFit(claim, backup); err != nil {
+		return plan{}, err
+	}
+	className := ptr.Deref(claim.Spec.StorageClassName, "")
+	if className == "" {
+		return plan{}, reconcile.Stalled("NoStorageClass", "a restore needs a StorageClass to provision the volume")
+	}
+	var class storagev1.StorageClass
+	if err := kube.Need(ctx, c, "StorageClass", "", className, &class); err != nil {
+		return plan{}, err
+	}
+	p := plan{backup: backup, handover: handover{ReclaimPolicy: ptr.Deref(class.ReclaimPolicy, corev1.PersistentVolumeReclaimDelete)}}
+	if ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer {
+		if p.target.Node = claim.Annotations[movers.SelectedNodeAnnotation]; p.target.Node == "" {
+			return plan{}, reconcile.Waiting("WaitForFirstConsumer", "the restore starts when a Pod that uses the claim is scheduled")
+		}
+	}
+	if isFilesystem(claim) {
+		p.handover.Filesystem = backup.Status.Volume.Filesystem
+		if ptr.Deref(class.AllowVolumeExpansion, false) && claim.Spec.Resources.Requests.Storage().Cmp(*backup.Status.Size) > 0 {
+			p.handover.GrowFrom = backup.Status.Size.String()
+		}
+	}
+	p.target.Spec = corev1.PersistentVolumeClaimSpec{
+		StorageClassName: &className, VolumeAttributesClassName: claim.Spec.VolumeAttributesClassName,
+		Resources: claim.Spec.Resources, AccessModes: writable(claim.Spec.AccessModes),
+	}
+	if !begun(claim) {
+		// No volume is provisioned for a backup that cannot be read now.
+		_, _, err = c.Stores.Use(ctx, backup.Namespace, backup.Spec.RepositoryName)
+	}
+	return p, err
+}
+
+func (c *Controller) checkFit(claim *corev1.PersistentVolumeClaim, backup *backupapi.VolumeBackup) error {
+	requested, filesystem := claim.Spec.Resources.Requests.Storage(), backup.Status.Volume.Filesystem
+	switch {
+	case requested.Cmp(*backup.Status.Size) < 0:
+		return reconcile.Stalled("ClaimTooSmall", "the claim requests %s and VolumeBackup %q needs %s: create it again with at least that", requested, backup.Name, backup.Status.Size)
+	case !isFilesystem(claim):
+		return nil
+	case !c.Filesystems:
+		return reconcile.Stalled("FilesystemRestoresOff", "an administrator has turned off restores into Filesystem claims: use volumeMode Block")
+	case filesystem == "":
+		return reconcile.Stalled("NoFilesystem", "VolumeBackup %q has no recorded filesystem: use volumeMode Block", backup.Name)
+	case !slices.Contains(mountable, filesystem):
+		return reconcile.Stalled("NoFilesystem", "VolumeBackup %q has the filesystem %q, which is none of %v: use volumeMode Block", backup.Name, filesystem, mountable)
+	default:
+		return nil
+	}
+}
+
+func isFilesystem(claim *corev1.PersistentVolumeClaim) bool {
+	return ptr.Deref(claim.Spec.VolumeMode, corev1.PersistentVolumeFilesystem) == corev1.PersistentVolumeFilesystem
+}
+
+// writable returns access modes under which a mover can fill the volume.
+func writable(modes []corev1.PersistentVolumeAccessMode) []corev1.PersistentVolumeAccessMode {
+	modes = slices.DeleteFunc(slices.Clone(modes), func(m corev1.PersistentVolumeAccessMode) bool { return m == corev1.ReadOnlyMany })
+	if len(modes) == 0 {
+		return []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
+	}
+	return modes
+}

@@ -1,0 +1,216 @@
+// Package schedule creates a BackupSchedule's backups when they are due, and
+// deletes those that its retention no longer keeps.
+package schedule
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	"github.com/cistern-storage/cistern/controller/backup/internal/cron"
+	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
+	"github.com/cistern-storage/cistern/controller/backup/internal/metrics"
+	"github.com/cistern-storage/cistern/controller/backup/internal/snapshots"
+	"github.com/cistern-storage/cistern/controller/backup/internal/stores"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+)
+
+type pass = reconcile.Pass[*backupapi.BackupSchedule]
+
+const maxMissed = 100
+
+// Controller reconciles BackupSchedules.
+type Controller struct {
+	*kube.Cluster
+	Snapshots snapshots.Snapshots
+	Stores    *stores.Stores
+}
+
+// Setup adds the controller to a manager.
+func (c *Controller) Setup(_ context.Context, mgr ctrl.Manager) error {
+	neighbours := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []ctrl.Request {
+		return reconcile.Matching(ctx, c, &backupapi.BackupScheduleList{}, client.InNamespace(o.GetNamespace()))
+	})
+	maker := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []ctrl.Request {
+		if name := o.GetLabels()[backupapi.ScheduleLabel]; name != "" {
+			return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: o.GetNamespace(), Name: name}}}
+		}
+		return nil
+	})
+	return errors.Join(
+		ctrl.NewControllerManagedBy(mgr).For(&backupapi.BackupSchedule{}).
+			Watches(&backupapi.VolumeBackup{}, maker).Watches(&backupapi.VolumeGroupBackup{}, maker).
+			Watches(&backupapi.BackupRepository{}, neighbours).Watches(&corev1.PersistentVolumeClaim{}, neighbours).
+			Complete(&reconcile.Loop[*backupapi.BackupSchedule]{
+				Client: c.Client, Events: c.Events, Step: c.step,
+				New: func() *backupapi.BackupSchedule { return &backupapi.BackupSchedule{} },
+			}),
+		metrics.AtScrape(mgr, c.report, metrics.ScheduleAge, metrics.ScheduleMissed),
+	)
+}
+
+func (c *Controller) step(ctx context.Context, p *pass) error {
+	schedule, status := p.Object, &p.Object.Status
+	if schedule.DeletionTimestamp != nil {
+		return nil
+	}
+	status.NextScheduleTime = nil
+	times, err := cron.Parse(schedule.Spec.Schedule, schedule.Spec.TimeZone)
+	if err != nil {
+		return reconcile.Stalled("InvalidSchedule", "%v", err)
+	}
+	claims, all, err := c.survey(ctx, schedule)
+	if err != nil {
+		return err
+	}
+	status.Claims, status.LastSuccessTime = int64(len(claims)), nil
+	if since, complete := c.coverage(schedule, claims, all); complete {
+		status.LastSuccessTime = new(metav1.NewTime(since))
+	}
+	if schedule.Spec.Suspend {
+		return reconcile.Waiting("Suspended", "spec.suspend is set")
+	}
+	now := c.Clock.Now()
+	due, next := times.Due(cmp.Or(status.LastScheduleTime, &schedule.CreationTimestamp).Time, now)
+	status.NextScheduleTime = new(metav1.NewTime(next))
+	p.RequeueAfter(next.Sub(now))
+	if !due.IsZero() {
+		if err := c.startRun(ctx, schedule, claims, due); err != nil {
+			return reconcile.Failed("CannotCreateBackups", "%v", err)
+		}
+		status.LastScheduleTime = new(metav1.NewTime(due))
+		if err := p.SaveStatus(ctx); err != nil {
+			return err
+		}
+	}
+	if err := c.expire(ctx, p, all, times.Zone); err != nil {
+		return err
+	}
+	if err := c.health(ctx, schedule, claims, all); err != nil {
+		return err
+	}
+	p.SetCondition(reconcile.Ready, metav1.ConditionTrue, "Scheduled", "backups run on schedule")
+	return nil
+}
+
+// survey returns the claims to back up, and what the schedule has made so far.
+func (c *Controller) survey(ctx context.Context, schedule *backupapi.BackupSchedule) ([]corev1.PersistentVolumeClaim, []made, error) {
+	claims, err := c.Snapshots.Claims(ctx, schedule.Namespace, &schedule.Spec.Selector)
+	if err != nil {
+		return nil, nil, err
+	}
+	claims = slices.DeleteFunc(claims, func(claim corev1.PersistentVolumeClaim) bool {
+		return claim.Status.Phase != corev1.ClaimBound || claim.DeletionTimestamp != nil || metav1.HasLabel(claim.ObjectMeta, backupapi.WorkLabel)
+	})
+	all, err := madeBy(ctx, c, schedule)
+	return claims, all, err
+}
+
+// startRun creates what is due. The names follow from the time, so a repeat creates nothing twice.
+func (c *Controller) startRun(ctx context.Context, schedule *backupapi.BackupSchedule, claims []corev1.PersistentVolumeClaim, due time.Time) error {
+	all, err := madeBy(ctx, c.Live, schedule)
+	if err != nil {
+		return err
+	}
+	spec, stamp := schedule.Spec, due.UTC().Format("20060102-150405")
+	// The schedule's own labels and an owner reference are left off: with either,
+	// deleting the schedule or syncing it from Git would delete backups.
+	metaFor := func(claim string) metav1.ObjectMeta {
+		return metav1.ObjectMeta{
+			Namespace: schedule.Namespace, Name: kube.Name(schedule.Name+"-"+claim+"-"+stamp, schedule.Name, claim, stamp),
+			Labels: map[string]string{backupapi.ScheduleLabel: schedule.Name},
+		}
+	}
+	wanted := map[string]client.Object{}
+	for i := range claims {
+		if claim := claims[i].Name; spec.Group {
+			wanted[""] = &backupapi.VolumeGroupBackup{ObjectMeta: metaFor(""), Spec: backupapi.VolumeGroupBackupSpec{
+				RepositoryName: spec.RepositoryName, Selector: &spec.Selector, VolumeGroupSnapshotClassName: spec.VolumeGroupSnapshotClassName,
+			}}
+		} else {
+			wanted[claim] = &backupapi.VolumeBackup{ObjectMeta: metaFor(claim), Spec: backupapi.VolumeBackupSpec{
+				RepositoryName: spec.RepositoryName, Source: backupapi.BackupSource{PersistentVolumeClaimName: claim}, VolumeSnapshotClassName: spec.VolumeSnapshotClassName,
+			}}
+		}
+	}
+	for _, m := range all {
+		// A run that waits for another repository must not hold up this one.
+		if object, ok := wanted[m.claim]; ok && !m.Run().Settled() && m.repository == spec.RepositoryName {
+			delete(wanted, m.claim)
+			if object.GetName() != m.GetName() {
+				c.Warn(schedule, "RunSkipped", "a run is skipped, because %s has not ended", m.GetName())
+			}
+		}
+	}
+	for _, object := range wanted {
+		if err := c.Ensure(ctx, object); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// health says why the schedule is not protecting its claims, if it is not.
+func (c *Controller) health(ctx context.Context, schedule *backupapi.BackupSchedule, claims []corev1.PersistentVolumeClaim, all []made) error {
+	if err := c.Stores.CheckReady(ctx, schedule.Namespace, schedule.Spec.RepositoryName); err != nil {
+		return err
+	}
+	if len(claims) == 0 {
+		return reconcile.Waiting("NoClaims", "the selector picks no bound claim")
+	}
+	judged := map[string]bool{}
+	for _, m := range all {
+		selected := schedule.Spec.Group && m.claim == "" || !schedule.Spec.Group &&
+			slices.ContainsFunc(claims, func(claim corev1.PersistentVolumeClaim) bool { return claim.Name == m.claim })
+		ready := meta.FindStatusCondition(m.Run().Conditions, reconcile.Ready)
+		switch {
+		case !selected || judged[m.claim] || ready == nil:
+		case m.Run().Phase == backupapi.PhasePending && ready.Status == metav1.ConditionFalse:
+			return reconcile.Waiting("BackupWaiting", "%s cannot start: %s", m.GetName(), ready.Message)
+		case !m.Run().Settled():
+		case ready.Status == metav1.ConditionFalse:
+			return reconcile.Stalled("BackupFailed", "%s failed: %s", m.GetName(), ready.Message)
+		default:
+			judged[m.claim] = true
+		}
+	}
+	return nil
+}
+
+func (c *Controller) report(ctx context.Context, report metrics.Report) error {
+	var schedules backupapi.BackupScheduleList
+	if err := c.List(ctx, &schedules); err != nil {
+		return fmt.Errorf("listing schedules: %w", err)
+	}
+	now := c.Clock.Now()
+	for i := range schedules.Items {
+		schedule := &schedules.Items[i]
+		claims, all, err := c.survey(ctx, schedule)
+		if kube.IgnoreHalt(err) != nil {
+			return err
+		}
+		since, _ := c.coverage(schedule, claims, all)
+		// A schedule that cannot be read misses every run.
+		missed := maxMissed
+		if times, err := cron.Parse(schedule.Spec.Schedule, schedule.Spec.TimeZone); err == nil {
+			missed = times.Count(since, now, maxMissed)
+		}
+		if schedule.Spec.Suspend {
+			missed = 0
+		}
+		report(metrics.ScheduleAge, now.Sub(since).Seconds(), schedule.Namespace, schedule.Name)
+		report(metrics.ScheduleMissed, float64(missed), schedule.Namespace, schedule.Name)
+	}
+	return nil
+}

@@ -1,0 +1,149 @@
+// Package snapshotexport writes the disk image that a SnapshotExport asks for.
+package snapshotexport
+
+import (
+	"context"
+	"errors"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	cosiapi "github.com/cistern-storage/cistern/api/objectstorage/v1alpha2"
+	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
+	"github.com/cistern-storage/cistern/controller/backup/internal/metrics"
+	"github.com/cistern-storage/cistern/controller/backup/internal/movers"
+	"github.com/cistern-storage/cistern/controller/backup/internal/run"
+	"github.com/cistern-storage/cistern/controller/backup/internal/snapshots"
+	"github.com/cistern-storage/cistern/controller/backup/internal/stores"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+	"github.com/cistern-storage/cistern/internal/workorder"
+)
+
+type pass = reconcile.Pass[*backupapi.SnapshotExport]
+
+// Controller reconciles SnapshotExports.
+type Controller struct {
+	*kube.Cluster
+	Snapshots snapshots.Snapshots
+	Stores    *stores.Stores
+	Movers    *movers.Movers
+}
+
+// Setup adds the controller to a manager.
+func (c *Controller) Setup(ctx context.Context, mgr ctrl.Manager) error {
+	newList := func() client.ObjectList { return &backupapi.SnapshotExportList{} }
+	life := run.Life[*backupapi.SnapshotExport]{
+		Operation: metrics.Export, Timeout: c.Movers.Timeout(), Success: "the image is in the bucket", Advance: c.advance, CleanUp: c.cleanUp,
+	}
+	return errors.Join(
+		reconcile.Index(ctx, mgr.GetFieldIndexer(), &backupapi.SnapshotExport{}, kube.AwaitsIndex, func(e *backupapi.SnapshotExport) []string {
+			if !run.Busy(e.Run()) {
+				return nil
+			}
+			return append(sourceOf(e).Awaits(), kube.Awaited(backupapi.KindVolumeBackup, e.Spec.Source.VolumeBackupName))
+		}),
+		c.Movers.Wake(ctrl.NewControllerManagedBy(mgr), backupapi.KindSnapshotExport).
+			For(&backupapi.SnapshotExport{}).Owns(&cosiapi.BucketAccess{}).
+			Watches(&backupapi.VolumeBackup{}, c.Awaiting(backupapi.KindVolumeBackup, newList)).
+			Watches(&corev1.PersistentVolumeClaim{}, c.Awaiting(kube.KindClaim, newList)).
+			WatchesRawSource(c.WhenServed(&snapshotv1.VolumeSnapshot{}, c.Awaiting(kube.KindSnapshot, newList))).
+			Complete(&reconcile.Loop[*backupapi.SnapshotExport]{
+				Client: c.Client, Events: c.Events, Step: life.Step,
+				New: func() *backupapi.SnapshotExport { return &backupapi.SnapshotExport{} },
+			}),
+	)
+}
+
+func (c *Controller) advance(ctx context.Context, p *pass) error {
+	export := p.Object
+	if export.Status.Timeline.Started == nil {
+		if err := c.checkSource(ctx, export); err != nil {
+			return err
+		}
+		if err := run.Start(ctx, p, backupapi.PhasePending); err != nil {
+			return err
+		}
+	}
+	if err := c.Stores.Request(ctx, accessOf(export)); err != nil {
+		return err
+	}
+	if export.Status.Timeline.Admitted == nil {
+		if _, _, err := c.Stores.Reach(ctx, accessOf(export)); err != nil {
+			return err
+		}
+	}
+	work := movers.Work{Owner: kube.AsOwner(backupapi.KindSnapshotExport, export), Order: func(ctx context.Context) (workorder.Order, error) {
+		return c.order(ctx, export)
+	}}
+	if export.Spec.Source.VolumeBackupName == "" {
+		work.Clone = new(sourceOf(export))
+		if export.Status.Timeline.SnapshotReady == nil {
+			export.Status.Phase = backupapi.PhaseSnapshotting
+			if _, err := c.Snapshots.Take(ctx, *work.Clone); err != nil {
+				return err
+			}
+			run.Mark(&export.Status.Timeline.SnapshotReady)
+		}
+	}
+	result, err := c.Movers.Run(ctx, work, export.Run())
+	if err != nil {
+		return err
+	}
+	export.Status.Size = resource.NewQuantity(result.Size, resource.BinarySI)
+	export.Status.BytesStored, export.Status.SHA256 = result.BytesStored, result.SHA256
+	return nil
+}
+
+func (c *Controller) checkSource(ctx context.Context, export *backupapi.SnapshotExport) (err error) {
+	if name := export.Spec.Source.VolumeBackupName; name != "" {
+		_, err = c.Stores.Readable(ctx, export.Namespace, name)
+	} else {
+		_, err = c.Snapshots.Check(ctx, sourceOf(export))
+	}
+	return err
+}
+
+func (c *Controller) order(ctx context.Context, export *backupapi.SnapshotExport) (workorder.Order, error) {
+	bucket, _, err := c.Stores.Reach(ctx, accessOf(export))
+	order := workorder.Order{Export: &workorder.Export{To: bucket, Key: export.Spec.Key, Format: export.Spec.Format, ID: string(export.UID)}}
+	if err != nil || export.Spec.Source.VolumeBackupName == "" {
+		return order, err
+	}
+	backup, err := c.Stores.Readable(ctx, export.Namespace, export.Spec.Source.VolumeBackupName)
+	if err == nil {
+		order.Repository, order.Export.From, err = c.Stores.ToRead(ctx, backup)
+	}
+	return order, err
+}
+
+func (c *Controller) cleanUp(ctx context.Context, export *backupapi.SnapshotExport) (gone bool, err error) {
+	if gone, err = c.Movers.CleanUp(ctx, kube.AsOwner(backupapi.KindSnapshotExport, export)); err != nil {
+		return false, err
+	}
+	released, err := c.Snapshots.Release(ctx, sourceOf(export))
+	if err != nil {
+		return false, err
+	}
+	// A mover that is being stopped needs its keys to abort its upload. If the
+	// export itself goes first, the access follows its owner.
+	if !gone {
+		return false, nil
+	}
+	revoked, err := c.Remove(ctx, accessOf(export).Object())
+	return released && revoked, err
+}
+
+func sourceOf(export *backupapi.SnapshotExport) snapshots.Source {
+	return snapshots.Source{
+		Kind: backupapi.KindSnapshotExport, Owner: export, ClassName: export.Spec.VolumeSnapshotClassName,
+		ClaimName: export.Spec.Source.PersistentVolumeClaimName, SnapshotName: export.Spec.Source.VolumeSnapshotName,
+	}
+}
+
+func accessOf(export *backupapi.SnapshotExport) stores.Access {
+	return stores.Access{Kind: backupapi.KindSnapshotExport, Owner: export, ClaimName: export.Spec.BucketClaimName, ClassName: export.Spec.BucketAccessClassName}
+}

@@ -1,0 +1,206 @@
+package snapshots
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	groupv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumegroupsnapshot/v1"
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+)
+
+const (
+	kindGroupSnapshot = "VolumeGroupSnapshot"
+	maxMembers        = 100
+)
+
+// Group is a VolumeGroupSnapshot that is ready to use.
+type Group struct {
+	Time metav1.Time
+	// Members are sorted by the name of their claim.
+	Members []Member
+}
+
+// Member is one snapshot of a group.
+type Member struct{ ClaimName, SnapshotName string }
+
+// Claims returns the claims that a selector picks, by name.
+func (s Snapshots) Claims(ctx context.Context, namespace string, selector *metav1.LabelSelector) ([]corev1.PersistentVolumeClaim, error) {
+	parsed, err := metav1.LabelSelectorAsSelector(selector)
+	if err != nil {
+		return nil, reconcile.Stalled("InvalidSelector", "spec.selector: %v", err)
+	}
+	var claims corev1.PersistentVolumeClaimList
+	if err := s.List(ctx, &claims, client.InNamespace(namespace), client.MatchingLabelsSelector{Selector: parsed}); err != nil {
+		return nil, fmt.Errorf("listing claims: %w", err)
+	}
+	slices.SortFunc(claims.Items, func(a, b corev1.PersistentVolumeClaim) int { return cmp.Compare(a.Name, b.Name) })
+	return claims.Items, nil
+}
+
+// CheckGroup finds out whether the selected claims can be snapshotted together,
+// and returns the class to do it with.
+func (s Snapshots) CheckGroup(ctx context.Context, backup *backupapi.VolumeGroupBackup) (class string, err error) {
+	served, err := s.Served(&groupv1.VolumeGroupSnapshot{})
+	if err != nil {
+		return "", err
+	}
+	if !served {
+		return "", reconcile.Stalled("GroupSnapshotsNotInstalled", "the cluster has no VolumeGroupSnapshot CRDs (groupsnapshot.storage.k8s.io/v1), and separate snapshots would not be of one moment")
+	}
+	driver, err := s.commonDriver(ctx, backup)
+	if err != nil {
+		return "", err
+	}
+	var list groupv1.VolumeGroupSnapshotClassList
+	if err := s.Live.List(ctx, &list); err != nil {
+		return "", fmt.Errorf("listing VolumeGroupSnapshotClasses: %w", err)
+	}
+	all := classes{"VolumeGroupSnapshotClass", "volumeGroupSnapshotClassName", "groupsnapshot.storage.kubernetes.io/is-default-class", map[string][]metav1.ObjectMeta{}}
+	for i := range list.Items {
+		all.byDriver[list.Items[i].Driver] = append(all.byDriver[list.Items[i].Driver], list.Items[i].ObjectMeta)
+	}
+	return all.choose(driver, backup.Spec.VolumeGroupSnapshotClassName)
+}
+
+func (s Snapshots) commonDriver(ctx context.Context, backup *backupapi.VolumeGroupBackup) (driver string, err error) {
+	claims, err := s.Claims(ctx, backup.Namespace, backup.Spec.Selector)
+	switch {
+	case err != nil:
+		return "", err
+	case len(claims) == 0:
+		return "", reconcile.Waiting("NoClaims", "the selector picks no claim")
+	case len(claims) > maxMembers:
+		return "", reconcile.Stalled("TooManyClaims", "the selector picks %d claims, and a group holds at most %d", len(claims), maxMembers)
+	}
+	for i := range claims {
+		volume, err := s.Volume(ctx, backup.Namespace, claims[i].Name)
+		if err != nil {
+			return "", err
+		}
+		if driver = cmp.Or(driver, volume.CSI.Driver); driver != volume.CSI.Driver {
+			return "", reconcile.Stalled("CannotSnapshot", "claims %q and %q have different CSI drivers, so they cannot be snapshotted together", claims[0].Name, claims[i].Name)
+		}
+	}
+	return driver, nil
+}
+
+// TakeGroup snapshots the selected claims together, and waits until every member is there.
+func (s Snapshots) TakeGroup(ctx context.Context, backup *backupapi.VolumeGroupBackup) (Group, error) {
+	group := &groupv1.VolumeGroupSnapshot{}
+	found, err := kube.Find(ctx, s, backup.Namespace, ownName(backup), group)
+	switch {
+	case err != nil:
+		return Group{}, err
+	case found && group.DeletionTimestamp == nil:
+		return s.resolveGroup(ctx, group)
+	case found || backup.Status.Timeline.SnapshotReady != nil:
+		return Group{}, deleted(ownName(backup))
+	}
+	class, err := s.CheckGroup(ctx, backup)
+	if err != nil {
+		return Group{}, err
+	}
+	group.ObjectMeta = ownMeta(backupapi.KindVolumeGroupBackup, backup)
+	group.Spec = groupv1.VolumeGroupSnapshotSpec{
+		Source: groupv1.VolumeGroupSnapshotSource{Selector: backup.Spec.Selector}, VolumeGroupSnapshotClassName: &class,
+	}
+	if err := s.Ensure(ctx, group); err != nil {
+		return Group{}, err
+	}
+	return Group{}, unready(kindGroupSnapshot, group.Name, time.Now(), false, nil)
+}
+
+func (s Snapshots) resolveGroup(ctx context.Context, group *groupv1.VolumeGroupSnapshot) (Group, error) {
+	status := deref(group.Status)
+	content, err := s.disposableGroupContent(ctx, group)
+	if err != nil {
+		return Group{}, err
+	}
+	members, err := s.membersOf(ctx, group)
+	if err != nil {
+		return Group{}, err
+	}
+	// The content knows how many members there are before their objects all exist.
+	if content == nil || !deref(status.ReadyToUse) || len(members) == 0 || len(members) != len(deref(content.Status).VolumeSnapshotInfoList) {
+		return Group{}, unready(kindGroupSnapshot, group.Name, group.CreationTimestamp.Time, content != nil, status.Error)
+	}
+	ready := Group{Time: *cmp.Or(status.CreationTime, &group.CreationTimestamp)}
+	for _, member := range members {
+		ready.Members = append(ready.Members, Member{ClaimName: deref(member.Spec.Source.PersistentVolumeClaimName), SnapshotName: member.Name})
+	}
+	slices.SortFunc(ready.Members, func(a, b Member) int { return cmp.Compare(a.ClaimName, b.ClaimName) })
+	return ready, nil
+}
+
+// disposableGroupContent returns the group's content, if it has one, with the policy Delete.
+func (s Snapshots) disposableGroupContent(ctx context.Context, group *groupv1.VolumeGroupSnapshot) (content *groupv1.VolumeGroupSnapshotContent, err error) {
+	if name := deref(group.Status).BoundVolumeGroupSnapshotContentName; name != nil {
+		var named groupv1.VolumeGroupSnapshotContent
+		_, err = kube.Find(ctx, s.Live, "", *name, &named)
+		if named.Spec.VolumeGroupSnapshotRef.UID == group.UID && len(named.Spec.Source.VolumeHandles) > 0 {
+			content = &named
+			err = reconcile.EditMetadata(ctx, s, content, func(c *groupv1.VolumeGroupSnapshotContent) {
+				c.Spec.DeletionPolicy = snapshotv1.VolumeSnapshotContentDelete
+			})
+		}
+	}
+	return content, err
+}
+
+func (s Snapshots) membersOf(ctx context.Context, group *groupv1.VolumeGroupSnapshot) ([]*snapshotv1.VolumeSnapshot, error) {
+	var all snapshotv1.VolumeSnapshotList
+	if err := s.List(ctx, &all, client.InNamespace(group.Namespace)); err != nil {
+		return nil, fmt.Errorf("listing snapshots: %w", err)
+	}
+	var members []*snapshotv1.VolumeSnapshot
+	for i := range all.Items {
+		if deref(deref(all.Items[i].Status).VolumeGroupSnapshotName) == group.Name {
+			members = append(members, &all.Items[i])
+		}
+	}
+	return members, nil
+}
+
+// ReleaseGroup is Release for the snapshot that TakeGroup made.
+func (s Snapshots) ReleaseGroup(ctx context.Context, backup *backupapi.VolumeGroupBackup) (gone bool, err error) {
+	group := &groupv1.VolumeGroupSnapshot{}
+	found, err := kube.Find(ctx, s.Live, backup.Namespace, ownName(backup), group)
+	if err != nil || !found || isBase(group) {
+		return err == nil, err
+	}
+	if group.DeletionTimestamp != nil {
+		return false, nil
+	}
+	if _, err := s.makeGroupDisposable(ctx, group); err != nil {
+		return false, err
+	}
+	return s.Remove(ctx, group)
+}
+
+// makeGroupDisposable returns the group's driver, or "" if it has no content.
+func (s Snapshots) makeGroupDisposable(ctx context.Context, group *groupv1.VolumeGroupSnapshot) (driver string, err error) {
+	content, err := s.disposableGroupContent(ctx, group)
+	if err != nil || content == nil {
+		return "", err
+	}
+	members, err := s.membersOf(ctx, group)
+	if err != nil {
+		return "", err
+	}
+	for _, member := range members {
+		if err := s.makeSnapshotDisposable(ctx, member); err != nil {
+			return "", err
+		}
+	}
+	return content.Spec.Driver, nil
+}

@@ -1,0 +1,249 @@
+// Package snapshots takes and reads CSI snapshots in tenants' namespaces.
+package snapshots
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+)
+
+const (
+	namePrefix = "cistern-"
+	// patience is how long a snapshot may show an error, which the snapshot
+	// controller retries, or be ignored. One that is merely slow has longer.
+	patience = 10 * time.Minute
+)
+
+// Snapshots works on snapshots and group snapshots.
+type Snapshots struct{ *kube.Cluster }
+
+// Snapshot is a VolumeSnapshot that is ready to use.
+type Snapshot struct {
+	Content *snapshotv1.VolumeSnapshotContent
+	Handle  string
+	Time    metav1.Time
+	// Size is what a clone must request.
+	Size int64
+
+	namespace, claimName string
+}
+
+// Source is what a backup or an export reads: a claim to snapshot, or the user's snapshot.
+type Source struct {
+	Kind                               string
+	Owner                              client.Object
+	ClaimName, SnapshotName, ClassName string
+}
+
+// Name returns the name of the source's VolumeSnapshot.
+func (src Source) Name() string { return cmp.Or(src.SnapshotName, ownName(src.Owner)) }
+
+// Awaits returns the source's values for kube.AwaitsIndex.
+func (src Source) Awaits() []string {
+	return []string{kube.Awaited(kube.KindClaim, src.ClaimName), kube.Awaited(kube.KindSnapshot, src.Name())}
+}
+
+func ownName(owner client.Object) string { return namePrefix + string(owner.GetUID()) }
+
+func ownMeta(kind string, owner client.Object) metav1.ObjectMeta {
+	meta := kube.AsOwner(kind, owner).Meta(owner.GetNamespace(), ownName(owner))
+	meta.OwnerReferences = kube.OwnedBy(kind, owner)
+	return meta
+}
+
+// Check finds out, before anything is created, whether a source can be read. It
+// returns the volume if the source is a claim.
+func (s Snapshots) Check(ctx context.Context, src Source) (Volume, error) {
+	if src.ClaimName != "" {
+		volume, _, err := s.plan(ctx, src)
+		return volume, err
+	}
+	if err := s.needCRDs(); err != nil {
+		return Volume{}, err
+	}
+	return Volume{}, kube.Need(ctx, s, kube.KindSnapshot, src.Owner.GetNamespace(), src.SnapshotName, &snapshotv1.VolumeSnapshot{})
+}
+
+func (s Snapshots) needCRDs() error {
+	served, err := s.Served(&snapshotv1.VolumeSnapshot{})
+	if err == nil && !served {
+		return reconcile.Waiting("SnapshotsNotInstalled", "the cluster has no VolumeSnapshot CRDs (snapshot.storage.k8s.io/v1): install them and the snapshot controller").After(kube.Poll)
+	}
+	return err
+}
+
+func (s Snapshots) plan(ctx context.Context, src Source) (volume Volume, class string, err error) {
+	if volume, err = s.Volume(ctx, src.Owner.GetNamespace(), src.ClaimName); err != nil {
+		return volume, "", err
+	}
+	if err := s.needCRDs(); err != nil {
+		return volume, "", err
+	}
+	// Having no class is a final refusal, so the cache is not asked.
+	var list snapshotv1.VolumeSnapshotClassList
+	if err := s.Live.List(ctx, &list); err != nil {
+		return volume, "", fmt.Errorf("listing VolumeSnapshotClasses: %w", err)
+	}
+	all := classes{"VolumeSnapshotClass", "volumeSnapshotClassName", "snapshot.storage.kubernetes.io/is-default-class", map[string][]metav1.ObjectMeta{}}
+	for i := range list.Items {
+		all.byDriver[list.Items[i].Driver] = append(all.byDriver[list.Items[i].Driver], list.Items[i].ObjectMeta)
+	}
+	class, err = all.choose(volume.CSI.Driver, src.ClassName)
+	return volume, class, err
+}
+
+// Take snapshots a source that is a claim, once, and waits until the snapshot is ready.
+func (s Snapshots) Take(ctx context.Context, src Source) (Snapshot, error) {
+	snapshot := &snapshotv1.VolumeSnapshot{}
+	found, err := kube.Find(ctx, s, src.Owner.GetNamespace(), src.Name(), snapshot)
+	switch {
+	case err != nil:
+		return Snapshot{}, err
+	case found:
+		return s.resolve(ctx, src, snapshot)
+	case src.ClaimName == "":
+		return s.Taken(ctx, src)
+	}
+	_, class, err := s.plan(ctx, src)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	snapshot.ObjectMeta = ownMeta(src.Kind, src.Owner)
+	snapshot.Spec = snapshotv1.VolumeSnapshotSpec{
+		Source: snapshotv1.VolumeSnapshotSource{PersistentVolumeClaimName: &src.ClaimName}, VolumeSnapshotClassName: &class,
+	}
+	if err := s.Ensure(ctx, snapshot); err != nil {
+		return Snapshot{}, err
+	}
+	return Snapshot{}, unready(kube.KindSnapshot, snapshot.Name, time.Now(), false, nil)
+}
+
+// Taken returns a snapshot that should exist by now. The snapshot controller deletes
+// the data whatever finalizers the VolumeSnapshot has, so it cannot be held, and
+// its deletion fails the run.
+func (s Snapshots) Taken(ctx context.Context, src Source) (Snapshot, error) {
+	snapshot := &snapshotv1.VolumeSnapshot{}
+	found, err := kube.Find(ctx, s, src.Owner.GetNamespace(), src.Name(), snapshot)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	if !found {
+		return Snapshot{}, deleted(src.Name())
+	}
+	return s.resolve(ctx, src, snapshot)
+}
+
+func deleted(name string) error {
+	return reconcile.Stalled("SnapshotDeleted", "snapshot %q was deleted before it was cloned", name)
+}
+
+func (s Snapshots) resolve(ctx context.Context, src Source, snapshot *snapshotv1.VolumeSnapshot) (Snapshot, error) {
+	if snapshot.DeletionTimestamp != nil {
+		return Snapshot{}, deleted(snapshot.Name)
+	}
+	status := deref(snapshot.Status)
+	content, err := s.contentOf(ctx, snapshot)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	if content != nil && src.ClaimName != "" {
+		if err := s.makeDisposable(ctx, content); err != nil {
+			return Snapshot{}, err
+		}
+	}
+	if content == nil || !deref(status.ReadyToUse) || deref(content.Status).SnapshotHandle == nil {
+		return Snapshot{}, unready(kube.KindSnapshot, snapshot.Name, snapshot.CreationTimestamp.Time, content != nil, status.Error)
+	}
+	ready := Snapshot{
+		Content: content, Handle: *content.Status.SnapshotHandle, Size: deref(content.Status.RestoreSize),
+		Time:      *cmp.Or(status.CreationTime, &snapshot.CreationTimestamp),
+		namespace: snapshot.Namespace, claimName: deref(snapshot.Spec.Source.PersistentVolumeClaimName),
+	}
+	if ready.Size > 0 {
+		return ready, nil
+	}
+	volume, found, err := s.volumeOf(ctx, ready)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	if !found {
+		return Snapshot{}, reconcile.Stalled("CannotClone", "snapshot %q has no restore size, and its claim is gone", snapshot.Name)
+	}
+	ready.Size = new(volume.Claim.Status.Capacity[corev1.ResourceStorage]).Value()
+	return ready, nil
+}
+
+// contentOf returns nil unless the content names this very snapshot. A tenant can
+// name any content in a snapshot, but cannot make the content answer.
+func (s Snapshots) contentOf(ctx context.Context, snapshot *snapshotv1.VolumeSnapshot) (content *snapshotv1.VolumeSnapshotContent, err error) {
+	if name := deref(snapshot.Status).BoundVolumeSnapshotContentName; name != nil {
+		var named snapshotv1.VolumeSnapshotContent
+		if _, err = kube.Find(ctx, s.Live, "", *name, &named); named.Spec.VolumeSnapshotRef.UID == snapshot.UID {
+			content = &named
+		}
+	}
+	return content, err
+}
+
+// makeDisposable keeps a class with the policy Retain from piling up Cistern's own snapshots.
+func (s Snapshots) makeDisposable(ctx context.Context, content *snapshotv1.VolumeSnapshotContent) error {
+	if content.Spec.Source.VolumeHandle == nil {
+		return nil
+	}
+	return reconcile.EditMetadata(ctx, s, content, func(c *snapshotv1.VolumeSnapshotContent) {
+		c.Spec.DeletionPolicy = snapshotv1.VolumeSnapshotContentDelete
+	})
+}
+
+func unready(kind, name string, created time.Time, bound bool, failure *snapshotv1.VolumeSnapshotError) error {
+	problem := deref(deref(failure).Message)
+	overdue := time.Since(created) > patience
+	switch {
+	case problem != "" && (overdue || strings.Contains(problem, "code = Unimplemented")):
+		return reconcile.Stalled("SnapshotFailed", "%s %q failed: %s", kind, name, problem)
+	case problem != "":
+		return reconcile.Waiting("Snapshotting", "%s %q is being retried: %s", kind, name, problem).After(time.Minute)
+	case !bound && overdue:
+		return reconcile.Stalled("SnapshotFailed", "nothing has acted on %s %q: check that the snapshot controller runs and has this kind turned on", kind, name)
+	default:
+		return reconcile.Waiting("Snapshotting", "waiting for %s %q to be ready", kind, name).After(time.Minute)
+	}
+}
+
+// Release deletes the snapshot that Take made, unless it has become a base, and
+// reports whether nothing is left to wait for.
+func (s Snapshots) Release(ctx context.Context, src Source) (gone bool, err error) {
+	if src.ClaimName == "" {
+		return true, nil
+	}
+	snapshot := &snapshotv1.VolumeSnapshot{}
+	found, err := kube.Find(ctx, s.Live, src.Owner.GetNamespace(), src.Name(), snapshot)
+	if err != nil || !found || isBase(snapshot) {
+		return err == nil, err
+	}
+	if snapshot.DeletionTimestamp != nil {
+		return false, nil
+	}
+	if err := s.makeSnapshotDisposable(ctx, snapshot); err != nil {
+		return false, err
+	}
+	return s.Remove(ctx, snapshot)
+}
+
+func (s Snapshots) makeSnapshotDisposable(ctx context.Context, snapshot *snapshotv1.VolumeSnapshot) error {
+	content, err := s.contentOf(ctx, snapshot)
+	if content == nil {
+		return err
+	}
+	return s.makeDisposable(ctx, content)
+}

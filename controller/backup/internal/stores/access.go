@@ -1,0 +1,143 @@
+package stores
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	cosiapi "github.com/cistern-storage/cistern/api/objectstorage/v1alpha2"
+	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
+	"github.com/cistern-storage/cistern/internal/accesssecret"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+	"github.com/cistern-storage/cistern/internal/workorder"
+)
+
+// Access is the BucketAccess that a repository or an export holds.
+type Access struct {
+	Kind                 string
+	Owner                client.Object
+	ClaimName, ClassName string
+	ReadOnly             bool
+}
+
+// Object returns the BucketAccess with nothing but its name, which its Secret shares.
+func (a Access) Object() *cosiapi.BucketAccess {
+	return &cosiapi.BucketAccess{ObjectMeta: metav1.ObjectMeta{
+		Namespace: a.Owner.GetNamespace(), Name: kube.Name("cistern-"+a.Owner.GetName(), string(a.Owner.GetUID())),
+	}}
+}
+
+// Request creates the BucketAccess unless it exists.
+func (s *Stores) Request(ctx context.Context, a Access) error {
+	access := a.Object()
+	if found, err := kube.Find(ctx, s.cluster, access.Namespace, access.Name, access); found || err != nil {
+		return err
+	}
+	var class cosiapi.BucketAccessClass
+	if err := kube.Need(ctx, s.cluster, "BucketAccessClass", "", a.ClassName, &class); err != nil {
+		return err
+	}
+	if class.Spec.AuthenticationType != cosiapi.AuthenticationTypeKey {
+		return reconcile.Stalled("KeysNeeded", "BucketAccessClass %q has authentication type %s, and movers need Key", class.Name, class.Spec.AuthenticationType)
+	}
+	access.OwnerReferences = kube.OwnedBy(a.Kind, a.Owner)
+	access.Spec = cosiapi.BucketAccessSpec{
+		BucketAccessClassName: a.ClassName,
+		Protocol:              cosiapi.ProtocolS3,
+		BucketClaims: []cosiapi.BucketClaimAccess{
+			{BucketClaimName: a.ClaimName, AccessSecretName: access.Name, AccessModes: modes(a.ReadOnly, class.Spec.DisallowedBucketAccessModes)},
+		},
+	}
+	return s.cluster.Ensure(ctx, access)
+}
+
+// modes asks to read metadata where the class allows it: object locks and expiry
+// rules are worth knowing of, but backups work without.
+func modes(readOnly bool, disallowed *cosiapi.DisallowedBucketAccessModes) cosiapi.BucketAccessModes {
+	disallowed = cmp.Or(disallowed, &cosiapi.DisallowedBucketAccessModes{})
+	wanted := cosiapi.BucketAccessModes{ObjectData: cosiapi.AccessModeReadWrite}
+	if readOnly {
+		wanted.ObjectData = cosiapi.AccessModeReadOnly
+	}
+	if !slices.Contains(disallowed.ObjectMetadata, cosiapi.AccessModeReadOnly) {
+		wanted.ObjectMetadata = cosiapi.AccessModeReadOnly
+	}
+	if !slices.Contains(disallowed.BucketMetadata, cosiapi.AccessModeReadOnly) {
+		wanted.BucketMetadata = cosiapi.AccessModeReadOnly
+	}
+	return wanted
+}
+
+// Reach returns the access's bucket and current keys. Only the keys come from the
+// Secret. A tenant can edit that, and must not be able to send the controller or
+// a mover to an address of their choice.
+func (s *Stores) Reach(ctx context.Context, a Access) (workorder.Bucket, *cosiapi.Bucket, error) {
+	bucket, err := s.bucket(ctx, a.Owner.GetNamespace(), a.ClaimName)
+	if err != nil {
+		return workorder.Bucket{}, nil, err
+	}
+	keys, err := s.keys(ctx, a.Object())
+	if err != nil {
+		return workorder.Bucket{}, nil, err
+	}
+	info := bucket.Status.BucketInfo
+	return workorder.Bucket{
+		Endpoint: info[accesssecret.InfoS3Endpoint], Name: info[accesssecret.InfoS3Bucket], Region: info[accesssecret.InfoS3Region],
+		AddressingStyle: info[accesssecret.InfoS3AddressingStyle], CA: info[accesssecret.CertificateAuthority],
+		AccessKeyID: string(keys[accesssecret.AccessKeyID]), SecretAccessKey: string(keys[accesssecret.SecretAccessKey]),
+	}, bucket, nil
+}
+
+func (s *Stores) bucket(ctx context.Context, namespace, claimName string) (*cosiapi.Bucket, error) {
+	var claim cosiapi.BucketClaim
+	if err := kube.Need(ctx, s.cluster, "BucketClaim", namespace, claimName, &claim); err != nil {
+		return nil, err
+	}
+	if claim.Status.BoundBucketName == "" {
+		return nil, notReady("BucketClaim", claim.Name, claim.Status.Conditions)
+	}
+	var bucket cosiapi.Bucket
+	if err := kube.Need(ctx, s.cluster, "Bucket", "", claim.Status.BoundBucketName, &bucket); err != nil {
+		return nil, err
+	}
+	if bucket.Spec.BucketClaimRef.UID != claim.UID {
+		return nil, reconcile.Waiting("BucketClaimNotReady", "Bucket %q is not bound to BucketClaim %q", bucket.Name, claim.Name).After(kube.Poll)
+	}
+	if bucket.Status.BucketInfo[accesssecret.InfoS3Endpoint] == "" {
+		if bucket.Status.IsReady() {
+			return nil, reconcile.Stalled("S3Needed", "Bucket %q has no S3 endpoint", bucket.Name)
+		}
+		return nil, notReady("BucketClaim", claim.Name, claim.Status.Conditions)
+	}
+	return &bucket, nil
+}
+
+func (s *Stores) keys(ctx context.Context, access *cosiapi.BucketAccess) (map[string][]byte, error) {
+	if _, err := kube.Find(ctx, s.cluster, access.Namespace, access.Name, access); err != nil {
+		return nil, err
+	}
+	if !access.Status.IsReady() {
+		return nil, notReady("BucketAccess", access.Name, access.Status.Conditions)
+	}
+	var secret corev1.Secret
+	if err := kube.Need(ctx, s.cluster.Live, "Secret", access.Namespace, access.Name, &secret); err != nil {
+		return nil, err
+	}
+	if secret.Labels[cosiapi.LabelAccessUID] != string(access.UID) {
+		return nil, reconcile.Waiting("BucketAccessNotReady", "Secret %q does not belong to BucketAccess %q", secret.Name, access.Name).After(kube.Poll)
+	}
+	return secret.Data, nil
+}
+
+func notReady(kind, name string, conditions []metav1.Condition) error {
+	cause := ""
+	if ready := meta.FindStatusCondition(conditions, reconcile.Ready); ready != nil && ready.Status != metav1.ConditionTrue {
+		cause = ": " + ready.Message
+	}
+	return reconcile.Waiting(kind+"NotReady", "%s %q is not ready%s", kind, name, cause).After(kube.Poll)
+}

@@ -1,0 +1,35 @@
+package stores
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/cistern-storage/cistern/driver/blockstore"
+)
+
+// ListGroups reads the store's groups.
+func (s *Store) ListGroups(ctx context.Context) ([]blockstore.Group, error) {
+	groups, err := s.Groups(ctx)
+	s.groups.Store(&groups)
+	if err != nil {
+		return groups, fmt.Errorf("listing groups: %w", err)
+	}
+	return groups, nil
+}
+
+// FindGroup tries the last listing first. A new cluster asks for every group that
+// a sync has just listed, and each listing reads them all.
+func (s *Store) FindGroup(ctx context.Context, name string) (_ blockstore.Group, found bool, _ error) {
+	named := func(g blockstore.Group) bool { return g.Name == name }
+	if listed := s.groups.Load(); listed != nil {
+		if i := slices.IndexFunc(*listed, named); i >= 0 {
+			return (*listed)[i], true, nil
+		}
+	}
+	groups, err := s.ListGroups(ctx)
+	if i := slices.IndexFunc(groups, named); i >= 0 {
+		return groups[i], true, nil
+	}
+	return blockstore.Group{}, false, err
+}

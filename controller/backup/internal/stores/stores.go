@@ -1,0 +1,240 @@
+// Package stores finds the bucket, keys and passphrase of a BackupRepository, and
+// keeps its block store open.
+package stores
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	cosiapi "github.com/cistern-storage/cistern/api/objectstorage/v1alpha2"
+	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
+	"github.com/cistern-storage/cistern/driver/blockstore"
+	"github.com/cistern-storage/cistern/internal/passphrase"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+	"github.com/cistern-storage/cistern/internal/workorder"
+)
+
+// Opening a store derives a key, which is slow on purpose, so the outcome is kept.
+const (
+	keepOpen    = time.Hour
+	keepRefused = time.Minute
+)
+
+// Stores opens repositories.
+type Stores struct {
+	cluster *kube.Cluster
+	opened  *cache.Expiring
+}
+
+// New returns a Stores with nothing open.
+func New(cluster *kube.Cluster) *Stores {
+	return &Stores{cluster: cluster, opened: cache.NewExpiring()}
+}
+
+// Location is all that it takes to open a repository.
+type Location struct {
+	workorder.Repository
+	Object *backupapi.BackupRepository
+	bucket *cosiapi.Bucket
+}
+
+// AccessOf returns a repository's BucketAccess.
+func AccessOf(repository *backupapi.BackupRepository) Access {
+	return Access{
+		Kind: backupapi.KindBackupRepository, Owner: repository,
+		ClaimName: repository.Spec.BucketClaimName, ClassName: repository.Spec.BucketAccessClassName, ReadOnly: repository.Spec.ReadOnly,
+	}
+}
+
+// Locate reads a repository's current keys and passphrase.
+func (s *Stores) Locate(ctx context.Context, repository *backupapi.BackupRepository) (*Location, error) {
+	reached, bucket, err := s.Reach(ctx, AccessOf(repository))
+	if err != nil {
+		return nil, err
+	}
+	phrase, err := s.passphrase(ctx, repository.Namespace, repository.Spec.PassphraseSecretRef)
+	if err != nil {
+		return nil, err
+	}
+	return &Location{
+		Repository: workorder.Repository{Bucket: reached, Prefix: repository.Spec.Prefix, Passphrase: []byte(phrase), ReadOnly: repository.Spec.ReadOnly},
+		Object:     repository, bucket: bucket,
+	}, nil
+}
+
+// passphrase reads only a Secret that was meant for this. Otherwise whoever may
+// write a repository could have any Secret's value wrap a key, and guess at it.
+func (s *Stores) passphrase(ctx context.Context, namespace string, ref backupapi.SecretKeyRef) (string, error) {
+	var secret corev1.Secret
+	found, err := kube.Find(ctx, s.cluster.Live, namespace, ref.Name, &secret)
+	if err != nil {
+		return "", err
+	}
+	if !found || !metav1.HasLabel(secret.ObjectMeta, backupapi.PassphraseLabel) {
+		return "", reconcile.Waiting("PassphraseNotFound", "there is no Secret %q with the label %s", ref.Name, backupapi.PassphraseLabel).After(kube.Poll)
+	}
+	value, ok := secret.Data[ref.Key]
+	if !ok {
+		return "", reconcile.Waiting("PassphraseNotFound", "Secret %q has no key %q", ref.Name, ref.Key).After(kube.Poll)
+	}
+	phrase, err := passphrase.Parse(value)
+	if err != nil {
+		return "", reconcile.Stalled("InvalidPassphrase", "key %q of Secret %q: %v", ref.Key, ref.Name, err).After(kube.Poll)
+	}
+	return phrase, nil
+}
+
+// Store is an open repository.
+type Store struct {
+	*blockstore.Repository
+	keys   atomic.Pointer[blockstore.Credentials]
+	groups atomic.Pointer[[]blockstore.Group]
+}
+
+// Config returns the location as the block store takes it, with its present keys.
+func (l *Location) Config() blockstore.S3Config {
+	keys := l.keys()
+	return blockstore.S3Config{
+		Endpoint: l.Bucket.Endpoint, Bucket: l.Bucket.Name, Prefix: l.Prefix,
+		Region: l.Bucket.Region, AddressingStyle: l.Bucket.AddressingStyle, CA: []byte(l.Bucket.CA),
+		Credentials: func() (blockstore.Credentials, error) { return *keys, nil },
+	}
+}
+
+func (l *Location) keys() *blockstore.Credentials {
+	return &blockstore.Credentials{AccessKeyID: l.Bucket.AccessKeyID, SecretAccessKey: l.Bucket.SecretAccessKey}
+}
+
+// identity is what an open store depends on. New keys need no new store.
+func (l *Location) identity() [6]string {
+	return [...]string{string(l.Object.UID), l.Bucket.Endpoint, l.Bucket.Name, l.Bucket.Region, l.Bucket.CA, string(l.Passphrase)}
+}
+
+// Open opens the store at a location. Its error matches blockstore.ErrNoRepository
+// only if the bucket holds none and the repository has never seen one.
+func (s *Stores) Open(ctx context.Context, l *Location) (*Store, error) {
+	kept, _ := s.opened.Get(l.identity())
+	if refusal, ok := kept.(error); ok {
+		return nil, refusal
+	}
+	store, ok := kept.(*Store)
+	if !ok {
+		store = &Store{}
+	}
+	store.keys.Store(l.keys())
+	if !ok {
+		config := l.Config()
+		config.Credentials = func() (blockstore.Credentials, error) { return *store.keys.Load(), nil }
+		var err error
+		if store.Repository, err = blockstore.Open(ctx, config, string(l.Passphrase), blockstore.OpenOptions{ReadOnly: l.ReadOnly}); err != nil {
+			return nil, s.explain(l, err)
+		}
+		s.opened.Set(l.identity(), store, keepOpen)
+	}
+	if known := l.Object.Status.RepositoryID; known != "" && known != store.ID() {
+		s.Forget(l)
+		return nil, reconcile.Stalled("StoreReplaced", "the bucket now holds another store than %s; to use that one, delete this BackupRepository and create it again", known).After(keepRefused)
+	}
+	return store, nil
+}
+
+func (s *Stores) explain(l *Location, err error) error {
+	switch {
+	case errors.Is(err, blockstore.ErrWrongPassphrase):
+		refusal := reconcile.Stalled("WrongPassphrase", "the passphrase in Secret %q does not open the store in the bucket", l.Object.Spec.PassphraseSecretRef.Name).After(kube.Poll)
+		s.opened.Set(l.identity(), refusal, keepRefused)
+		return refusal
+	case errors.Is(err, blockstore.ErrNoRepository) && l.Object.Status.RepositoryID != "":
+		return reconcile.Stalled("StoreLost", "the bucket no longer holds the store; to start an empty one, delete this BackupRepository and create it again").After(keepRefused)
+	default:
+		return fmt.Errorf("opening the store: %w", err)
+	}
+}
+
+// Forget makes the next Open look at the bucket again.
+func (s *Stores) Forget(l *Location) { s.opened.Delete(l.identity()) }
+
+// Use opens a repository on behalf of a backup, a restore or an export. Whatever
+// is wrong with the repository can be mended there, so they only wait.
+func (s *Stores) Use(ctx context.Context, namespace, name string) (*Location, *Store, error) {
+	repository := &backupapi.BackupRepository{}
+	if err := kube.Need(ctx, s.cluster, backupapi.KindBackupRepository, namespace, name, repository); err != nil {
+		return nil, nil, err
+	}
+	if repository.Status.RepositoryID == "" {
+		return nil, nil, notReady(backupapi.KindBackupRepository, name, repository.Status.Conditions)
+	}
+	location, err := s.Locate(ctx, repository)
+	if err != nil {
+		return nil, nil, waitFor(name, err)
+	}
+	store, err := s.Open(ctx, location)
+	return location, store, waitFor(name, err)
+}
+
+// UseToWrite is Use for a run that adds backups.
+func (s *Stores) UseToWrite(ctx context.Context, namespace, name string) error {
+	location, _, err := s.Use(ctx, namespace, name)
+	if err != nil {
+		return err
+	}
+	if location.ReadOnly {
+		return reconcile.Stalled("ReadOnlyRepository", "BackupRepository %q is read-only", name)
+	}
+	return waitFor(name, location.CheckSafe(ctx))
+}
+
+// CheckReady waits for a repository's own word that it is ready.
+func (s *Stores) CheckReady(ctx context.Context, namespace, name string) error {
+	var repository backupapi.BackupRepository
+	if err := kube.Need(ctx, s.cluster, backupapi.KindBackupRepository, namespace, name, &repository); err != nil {
+		return err
+	}
+	if !meta.IsStatusConditionTrue(repository.Status.Conditions, reconcile.Ready) {
+		return notReady(backupapi.KindBackupRepository, name, repository.Status.Conditions)
+	}
+	return nil
+}
+
+// CheckExists fails a run that has lost its repository, so that its snapshot and clone go too.
+func (s *Stores) CheckExists(ctx context.Context, namespace, name string) error {
+	found, err := kube.Find(ctx, s.cluster, namespace, name, &backupapi.BackupRepository{})
+	if err == nil && !found {
+		return reconcile.Stalled("BackupRepositoryDeleted", "BackupRepository %q was deleted", name)
+	}
+	return err
+}
+
+// UseToDelete is Use for a deletion policy. It returns no store, and tells the
+// backup's owner why, if the data is to stay.
+func (s *Stores) UseToDelete(ctx context.Context, backup client.Object, name string) (store *Store, err error) {
+	var repository backupapi.BackupRepository
+	found, err := kube.Find(ctx, s.cluster.Live, backup.GetNamespace(), name, &repository)
+	switch {
+	case err != nil:
+	case !found || repository.DeletionTimestamp != nil:
+		s.cluster.Warn(backup, "DataKept", "the data stays, because BackupRepository %q is gone", name)
+	case repository.Spec.ReadOnly:
+		s.cluster.Warn(backup, "DataKept", "the data stays, because BackupRepository %q is read-only", name)
+	default:
+		_, store, err = s.Use(ctx, backup.GetNamespace(), name)
+	}
+	return store, err
+}
+
+func waitFor(repository string, err error) error {
+	if halt, ok := errors.AsType[*reconcile.Halt](err); ok {
+		return reconcile.Waiting("BackupRepositoryNotReady", "BackupRepository %q is not ready: %s", repository, halt.Message).After(kube.Poll)
+	}
+	return err
+}

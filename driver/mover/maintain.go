@@ -1,0 +1,38 @@
+package mover
+
+import (
+	"context"
+	"errors"
+
+	"github.com/cistern-storage/cistern/driver/blockstore"
+)
+
+// maintain succeeds when it finds damage: that is a result, and no reason to run again.
+func (m *mover) maintain(ctx context.Context, repository *blockstore.Repository) error {
+	var pruneErr error
+	if m.order.Maintain.Prune {
+		_, pruneErr = repository.Prune(ctx, blockstore.PruneOptions{ReaderDelay: blockstore.DefaultReaderDelay})
+		if pruneErr != nil && !errors.Is(pruneErr, blockstore.ErrDamaged) {
+			return pruneErr
+		}
+	}
+	verified, err := repository.Verify(ctx, blockstore.VerifyOptions{MetadataOnly: !m.order.Maintain.ReadData, Progress: m.report})
+	if err != nil && !errors.Is(err, blockstore.ErrDamaged) {
+		return err
+	}
+	if len(verified.Damage) == 0 {
+		// Damage that belongs to no backup must not pass for a clean result.
+		if err := errors.Join(pruneErr, err); err != nil {
+			return err
+		}
+	}
+	seen := map[blockstore.Ref]bool{}
+	for _, damage := range verified.Damage {
+		if !seen[damage.Backup] {
+			seen[damage.Backup] = true
+			m.result.DamagedNames = append(m.result.DamagedNames, damage.Backup.String())
+		}
+	}
+	m.result.Checked, m.result.Damaged = verified.Backups, len(seen)
+	return nil
+}

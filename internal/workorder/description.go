@@ -1,0 +1,87 @@
+package workorder
+
+import (
+	"maps"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+)
+
+// These keys are stored in repositories, so they never change.
+const (
+	labelPrefix       = "k8s."
+	labelSnapshotTime = labelPrefix + "snapshot-time"
+	labelAccessModes  = labelPrefix + "access-modes"
+	claimLabelPrefix  = labelPrefix + "label."
+)
+
+// Description is what Kubernetes records with a stored backup or group, so that
+// another cluster can show and restore it.
+type Description struct {
+	// Name is that of the VolumeBackup or VolumeGroupBackup.
+	Name         string               `json:"name"`
+	Schedule     string               `json:"schedule,omitempty"`
+	SnapshotTime time.Time            `json:"snapshotTime"`
+	Volume       backupapi.VolumeInfo `json:"volume,omitzero"`
+}
+
+func (d *Description) textFields() map[string]*string {
+	return map[string]*string{
+		labelPrefix + "name":          &d.Name,
+		labelPrefix + "schedule":      &d.Schedule,
+		labelPrefix + "cluster":       &d.Volume.ClusterID,
+		labelPrefix + "namespace":     &d.Volume.Namespace,
+		labelPrefix + "claim":         &d.Volume.ClaimName,
+		labelPrefix + "claim-uid":     &d.Volume.ClaimUID,
+		labelPrefix + "storage-class": &d.Volume.StorageClassName,
+		labelPrefix + "volume-mode":   (*string)(&d.Volume.VolumeMode),
+		labelPrefix + "filesystem":    &d.Volume.Filesystem,
+	}
+}
+
+// Labels returns the description as a stored backup's labels.
+func (d Description) Labels() map[string]string {
+	modes := make([]string, len(d.Volume.AccessModes))
+	for i, mode := range d.Volume.AccessModes {
+		modes[i] = string(mode)
+	}
+	labels := map[string]string{
+		labelSnapshotTime: d.SnapshotTime.UTC().Format(time.RFC3339Nano),
+		labelAccessModes:  strings.Join(modes, ","),
+	}
+	for key, field := range d.textFields() {
+		labels[key] = *field
+	}
+	maps.DeleteFunc(labels, func(_, value string) bool { return value == "" })
+	for key, value := range d.Volume.Labels {
+		labels[claimLabelPrefix+key] = value
+	}
+	return labels
+}
+
+// Describe reads the labels of something that was stored at the given time. Those
+// of a backup made outside Kubernetes say nothing, and that time has to do.
+func Describe(labels map[string]string, stored time.Time) Description {
+	d := Description{SnapshotTime: stored}
+	if taken, err := time.Parse(time.RFC3339Nano, labels[labelSnapshotTime]); err == nil {
+		d.SnapshotTime = taken
+	}
+	for key, field := range d.textFields() {
+		*field = labels[key]
+	}
+	for mode := range strings.FieldsFuncSeq(labels[labelAccessModes], func(r rune) bool { return r == ',' }) {
+		d.Volume.AccessModes = append(d.Volume.AccessModes, corev1.PersistentVolumeAccessMode(mode))
+	}
+	for key, value := range labels {
+		if key, ok := strings.CutPrefix(key, claimLabelPrefix); ok {
+			if d.Volume.Labels == nil {
+				d.Volume.Labels = map[string]string{}
+			}
+			d.Volume.Labels[key] = value
+		}
+	}
+	return d
+}

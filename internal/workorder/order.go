@@ -1,0 +1,130 @@
+// Package workorder is what the backup controller and a mover say to each other.
+// The order reaches the mover in a mounted Secret, progress comes back as log
+// lines and the result as the termination message, so a mover needs no rights
+// on the API server.
+package workorder
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+)
+
+// Where a mover's Pod has what it needs.
+const (
+	OrderPath  = "/var/run/cistern/order/order.json"
+	TokenPath  = "/var/run/cistern/tracking/token" //nolint:gosec // A path, not a credential.
+	DevicePath = "/dev/cistern-volume"
+	ResultPath = "/dev/termination-log"
+)
+
+// version changes when a mover would misread an order.
+const version = 1
+
+// Order is one mover's work. Exactly one of Backup, Restore, Export and Maintain
+// is set. It holds keys and a passphrase: never log it.
+type Order struct {
+	// Repository is nil only for the export of a device.
+	Repository *Repository `json:"repository,omitempty"`
+
+	Backup   *Backup   `json:"backup,omitempty"`
+	Restore  *Stored   `json:"restore,omitempty"`
+	Export   *Export   `json:"export,omitempty"`
+	Maintain *Maintain `json:"maintain,omitempty"`
+}
+
+// Bucket says how to reach a bucket. Its keys change when they are rotated.
+type Bucket struct {
+	Endpoint        string `json:"endpoint"`
+	Name            string `json:"name"`
+	Region          string `json:"region,omitempty"`
+	AddressingStyle string `json:"addressingStyle,omitempty"`
+	CA              string `json:"ca,omitempty"`
+	AccessKeyID     string `json:"accessKeyID"`
+	SecretAccessKey string `json:"secretAccessKey"`
+}
+
+// Repository says how to open a block store.
+type Repository struct {
+	Bucket Bucket `json:"bucket"`
+	Prefix string `json:"prefix,omitempty"`
+	// Passphrase is bytes because JSON would change a string that is not UTF-8.
+	Passphrase []byte `json:"passphrase"`
+	ReadOnly   bool   `json:"readOnly,omitempty"`
+}
+
+// Stored names a backup in the repository.
+type Stored struct {
+	Volume string `json:"volume"`
+	Name   string `json:"name"`
+	ID     string `json:"id"`
+}
+
+// Backup asks for the device to be backed up.
+type Backup struct {
+	Volume         string      `json:"volume"`
+	Name           string      `json:"name"`
+	Full           bool        `json:"full,omitempty"`
+	SnapshotHandle string      `json:"snapshotHandle"`
+	Description    Description `json:"description"`
+	// Tracking is nil if the volume's driver has none.
+	Tracking *Tracking `json:"tracking,omitempty"`
+}
+
+// Tracking says how to ask a SnapshotMetadata service about the device's snapshot.
+type Tracking struct {
+	Address string `json:"address"`
+	CA      []byte `json:"ca"`
+	// Audience is that of the token which the kubelet keeps at TokenPath.
+	Audience     string `json:"audience"`
+	Namespace    string `json:"namespace"`
+	SnapshotName string `json:"snapshotName"`
+}
+
+// Export asks for a disk image to be written.
+type Export struct {
+	// From is the backup to export. If it is nil, the device is.
+	From   *Stored `json:"from,omitempty"`
+	To     Bucket  `json:"to"`
+	Key    string  `json:"key"`
+	Format string  `json:"format"`
+	// ID lets a second mover recognise the first one's object.
+	ID string `json:"id"`
+}
+
+// Maintain asks for the repository to be pruned and verified.
+type Maintain struct {
+	Prune bool `json:"prune,omitempty"`
+	// ReadData checks all data, not metadata alone.
+	ReadData bool `json:"readData,omitempty"`
+}
+
+type versioned struct {
+	Version int `json:"version"`
+	Order
+}
+
+// Encode returns what Read reads.
+func (o Order) Encode() ([]byte, error) {
+	encoded, err := json.Marshal(versioned{version, o})
+	if err != nil {
+		return nil, fmt.Errorf("encoding the work order: %w", err)
+	}
+	return encoded, nil
+}
+
+// Read reads an order from a file.
+func Read(path string) (Order, error) {
+	encoded, err := os.ReadFile(path)
+	if err != nil {
+		return Order{}, fmt.Errorf("reading the work order: %w", err)
+	}
+	var v versioned
+	if err := json.Unmarshal(encoded, &v); err != nil {
+		return Order{}, fmt.Errorf("reading the work order: %w", err)
+	}
+	if v.Version != version {
+		return Order{}, fmt.Errorf("the work order has version %d and this mover reads %d: run the same image as the backup controller", v.Version, version)
+	}
+	return v.Order, nil
+}
