@@ -25,7 +25,7 @@ func (m *mover) backup(ctx context.Context, repository *blockstore.Repository) (
 
 	volume := &order.Description.Volume
 	if volume.VolumeMode == corev1.PersistentVolumeFilesystem && volume.Filesystem == "" {
-		if volume.Filesystem, err = detectFilesystem(m.paths.Device); err != nil {
+		if volume.Filesystem, err = detectFilesystem(source); err != nil {
 			return err
 		}
 	}

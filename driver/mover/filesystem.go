@@ -4,17 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 )
 
 // detectFilesystem reads the type of a filesystem whose PersistentVolume left it
 // to the driver's default. It returns "" for one that it does not know.
-func detectFilesystem(path string) (string, error) {
-	device, err := os.Open(path)
-	if err != nil {
-		return "", fmt.Errorf("reading the volume's superblock: %w", err)
-	}
-	defer device.Close()
+func detectFilesystem(device io.ReaderAt) (string, error) {
 	for _, signature := range []struct {
 		filesystem string
 		offset     int64

@@ -70,6 +70,8 @@ func (m *mover) run(ctx context.Context) (err error) {
 	case m.order.Restore != nil:
 		_, err := repository.Restore(ctx, blockstore.Ref(*m.order.Restore), m.paths.Device, blockstore.RestoreOptions{Overwrite: true, Progress: m.report})
 		return err
+	case m.order.Export != nil:
+		return m.export(ctx, repository)
 	case m.order.Maintain != nil:
 		return m.maintain(ctx, repository)
 	default:

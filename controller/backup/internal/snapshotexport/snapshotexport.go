@@ -4,6 +4,7 @@ package snapshotexport
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -19,6 +20,7 @@ import (
 	"github.com/cistern-storage/cistern/controller/backup/internal/run"
 	"github.com/cistern-storage/cistern/controller/backup/internal/snapshots"
 	"github.com/cistern-storage/cistern/controller/backup/internal/stores"
+	"github.com/cistern-storage/cistern/driver/blockstore"
 	"github.com/cistern-storage/cistern/internal/reconcile"
 	"github.com/cistern-storage/cistern/internal/workorder"
 )
@@ -61,6 +63,9 @@ func (c *Controller) Setup(ctx context.Context, mgr ctrl.Manager) error {
 func (c *Controller) advance(ctx context.Context, p *pass) error {
 	export := p.Object
 	if export.Status.Timeline.Started == nil {
+		if err := c.checkKey(ctx, export); err != nil {
+			return err
+		}
 		if err := c.checkSource(ctx, export); err != nil {
 			return err
 		}
@@ -95,6 +100,21 @@ func (c *Controller) advance(ctx context.Context, p *pass) error {
 	}
 	export.Status.Size = resource.NewQuantity(result.Size, resource.BinarySI)
 	export.Status.BytesStored, export.Status.SHA256 = result.BytesStored, result.SHA256
+	return nil
+}
+
+// checkKey keeps an image out of the folders of a repository in the same bucket.
+func (c *Controller) checkKey(ctx context.Context, export *backupapi.SnapshotExport) error {
+	var repositories backupapi.BackupRepositoryList
+	if err := c.List(ctx, &repositories, client.InNamespace(export.Namespace)); err != nil {
+		return fmt.Errorf("listing repositories: %w", err)
+	}
+	for i := range repositories.Items {
+		r := &repositories.Items[i]
+		if r.Spec.BucketClaimName == export.Spec.BucketClaimName && (blockstore.S3Config{Prefix: r.Spec.Prefix}).Reserves(export.Spec.Key) {
+			return reconcile.Stalled("KeyReserved", "the key %q is where BackupRepository %q keeps its own objects: choose another", export.Spec.Key, r.Name)
+		}
+	}
 	return nil
 }
 
