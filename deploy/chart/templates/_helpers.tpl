@@ -98,7 +98,7 @@ spec:
     matchLabels: {{- include "cistern.labels" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- merge (include "cistern.labels" . | fromYaml) $values.podLabels | toYaml | nindent 8 }}
+      labels: {{- merge (include "cistern.labels" . | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 8 }}
       {{- with $values.podAnnotations }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
@@ -164,7 +164,7 @@ mounts. Takes root, component, values (the component's own) and args.
     - --log-level={{ .root.Values.logLevel }}
     - --metrics-bind-address=:8080
     - --health-probe-bind-address=:8081
-    {{- range concat .args .values.extraArgs }}
+    {{- range concat .args (.values.extraArgs | default list) }}
     - {{ quote . }}
     {{- end }}
   ports:

@@ -34,7 +34,7 @@ metadata: {{- merge (dict "annotations" (dict "helm.sh/hook-weight" "1")) $metad
 spec:
   template:
     metadata:
-      labels: {{- merge (include "cistern.labels" $self | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      labels: {{- merge (include "cistern.labels" $self | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ $self.name }}
       restartPolicy: OnFailure

@@ -1,5 +1,5 @@
 {{- $monitoring := .Values.monitoring }}
-{{- $labels := merge (include "cistern.labels" (dict "component" "monitoring") | fromYaml) $monitoring.labels }}
+{{- $labels := merge (include "cistern.labels" (dict "component" "monitoring") | fromYaml) ($monitoring.labels | default dict) }}
 {{- $metadata := dict "name" "cistern" "namespace" .Release.Namespace "labels" $labels }}
 {{- if $monitoring.serviceMonitor }}
 {{- /* Each Service's name becomes the label "job". The driver runs in the provisioner's Pods. */}}
