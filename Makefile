@@ -8,7 +8,7 @@ LDFLAGS = -s -w -X main.version=$(VERSION)
 GO_TEST = go test -count=1 -timeout=30m $(TESTFLAGS)
 
 .DEFAULT_GOAL := help
-.PHONY: help build demo up tools cluster-tools test test-system lint generate bench image e2e e2e-tools bench-backup e2e-kind clean
+.PHONY: help build build-demo demo up tools cluster-tools test test-system lint generate bench image e2e e2e-tools bench-backup e2e-kind clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -17,11 +17,16 @@ build: ## Build bin/cistern, and bin/kubectl-cistern for kubectl to find
 	go build -ldflags '$(LDFLAGS)' -o bin/cistern ./cmd/cistern
 	ln -sf cistern bin/kubectl-cistern
 
-demo: ## Show buckets, keys and a volume backup on a throwaway local stack
-	@go run ./e2e/demo
+demo: build-demo ## Show buckets, keys and a volume backup on a throwaway local stack
+	@bin/demo
 
-up: ## Run that stack until Ctrl-C, for use with kubectl
-	@go run ./e2e/demo -stay
+up: build-demo ## Run that stack until Ctrl-C, for use with kubectl
+	@bin/demo -stay
+
+# Not "go run", which reports a failure after every Ctrl-C.
+build-demo:
+	@echo "Compiling; the first time, this takes a few minutes"
+	@go build -o bin/demo ./e2e/demo
 
 # Fetching first keeps a slow first build out of the tests' timeouts.
 fetch-%:
