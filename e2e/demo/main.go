@@ -11,9 +11,6 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/go-logr/logr"
-	"sigs.k8s.io/controller-runtime/pkg/log"
-
 	"github.com/cistern-storage/cistern/e2e/stack"
 )
 
@@ -22,7 +19,6 @@ const namespace = "default"
 func main() {
 	stay := flag.Bool("stay", false, "leave the stack running, with its classes, until interrupted")
 	flag.Parse()
-	log.SetLogger(logr.Discard())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	err := run(ctx, *stay)
 	stop()

@@ -19,9 +19,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/cistern-storage/cistern/internal/testbed/pki"
 	"github.com/cistern-storage/cistern/internal/testbed/program"
@@ -72,6 +74,8 @@ func New(tb testing.TB, opts Options) *Cluster {
 
 // Start starts a cluster, which the caller must close.
 func Start(ctx context.Context, opts Options) (*Cluster, error) {
+	// controller-runtime prints a stack trace if it has no logger. One set earlier stays.
+	log.SetLogger(logr.Discard())
 	dir, err := os.MkdirTemp("", "cistern-kube-")
 	if err != nil {
 		return nil, fmt.Errorf("start Kubernetes: %w", err)
