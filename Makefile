@@ -8,7 +8,7 @@ LDFLAGS = -s -w -X main.version=$(VERSION)
 GO_TEST = go test -count=1 -timeout=30m $(TESTFLAGS)
 
 .DEFAULT_GOAL := help
-.PHONY: help build build-demo demo up tools cluster-tools test test-system lint generate bench image e2e e2e-tools bench-backup e2e-kind clean
+.PHONY: help build build-demo demo up tools cluster-tools test test-system lint generate bench bench-volume bench-volume-scale image e2e e2e-tools bench-backup e2e-kind clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -52,6 +52,12 @@ generate: ## Rewrite all generated code, manifests and reference pages
 
 bench: ## Run every bench-* target, one after another
 	@for target in $$(sed -n 's/^\(bench-[a-z-]*\):.*/\1/p' Makefile); do $(MAKE) $$target || exit; done
+
+bench-volume: ## Measure volume backups beside restic, and redraw the README's chart
+	go run ./e2e/volumebench -parts restic,sqlite,aged -chart docs/volume-benchmark.svg $(BENCHFLAGS)
+
+bench-volume-scale: ## Measure their memory on huge volumes, and a history of 1,000 backups (needs 45 GB of disk)
+	go run ./e2e/volumebench -parts tenfold,sparse,many $(BENCHFLAGS)
 
 ARCH ?= amd64,arm64
 image: ## Build images into dist/, or push them with IMAGE=REGISTRY/cistern:TAG

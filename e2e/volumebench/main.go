@@ -1,0 +1,82 @@
+// Command volumebench measures "cistern volume" beside restic on one MinIO, and prints the tables of
+// docs/performance.md. It needs Linux, mke2fs and sqlite3.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+)
+
+const (
+	kib = 1 << 10
+	mib = 1 << 20
+)
+
+type settings struct {
+	parts, files, chart   string
+	sizeMiB               int64
+	incrementals, backups int
+}
+
+var parts = map[string]func(*bench){
+	"restic":  (*bench).againstRestic,
+	"sqlite":  (*bench).database,
+	"aged":    (*bench).aged,
+	"tenfold": (*bench).tenfold,
+	"sparse":  (*bench).sparse,
+	"many":    (*bench).many,
+}
+
+func main() {
+	var s settings
+	flag.StringVar(&s.parts, "parts", "restic,sqlite,aged", "what to run, out of restic, sqlite, aged, tenfold, sparse and many")
+	flag.Int64Var(&s.sizeMiB, "size", 4096, "size of the volume in `MiB`; the other workloads scale with it")
+	flag.IntVar(&s.incrementals, "incrementals", 100, "how many backups age the volume")
+	flag.IntVar(&s.backups, "backups", 1000, "how many backups the part \"many\" makes")
+	flag.StringVar(&s.files, "files", "/usr", "`folder` whose files fill the volume")
+	flag.StringVar(&s.chart, "chart", "", "write a chart of the comparison with restic to this SVG `file`")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, s, os.Stdout)
+	stop()
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(ctx context.Context, s settings, out io.Writer) (err error) {
+	names := strings.Split(s.parts, ",")
+	for _, name := range names {
+		if parts[name] == nil {
+			return fmt.Errorf("there is no part %q", name)
+		}
+	}
+	if s.sizeMiB < 32 || s.incrementals < 1 || s.backups < 2 {
+		return errors.New("the least that can be measured is 32 MiB, 1 incremental and 2 backups")
+	}
+	b, err := newBench(ctx, s)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, b.close()) }()
+	for _, name := range names {
+		started := time.Now()
+		if err := b.runPart(name); err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		log.Printf("the part %s took %.0f s", name, time.Since(started).Seconds())
+	}
+	if _, err := io.WriteString(out, b.report.markdown()); err != nil || s.chart == "" {
+		return err
+	}
+	return os.WriteFile(s.chart, []byte(chart(b.report.comparisons, s.sizeMiB)), 0o644)
+}
