@@ -72,6 +72,12 @@ func (d *Driver) grant(ctx context.Context, ring records.Keyring, req grantReque
 		if r.Exists() && (r.Value.ServiceAccount != req.serviceAccount || req.serviceAccount != "" && r.Value.Namespace != req.ext.Namespace) {
 			return refuse(codes.AlreadyExists, "account %s was granted with another kind of authentication or ServiceAccount: make a new access", req.id)
 		}
+		// Once its successor is out, an old key goes whatever else is wrong, such as a lost bucket.
+		if _, issued := r.Value.Keys[req.ext.OldestGeneration]; issued {
+			if err := d.retireKeys(ctx, r, req); err != nil {
+				return err
+			}
+		}
 		buckets := bucketsOf(req.grants)
 		if err := d.requireBuckets(ctx, buckets); err != nil {
 			return err
@@ -137,15 +143,24 @@ func (d *Driver) grantKeys(ctx context.Context, ring records.Keyring, r *account
 			return backend.Key{}, err
 		}
 	}
+	return keys[wanted], d.retireKeys(ctx, r, req)
+}
+
+// retireKeys records that old generations are gone before it removes them, so that no later call restores one.
+func (d *Driver) retireKeys(ctx context.Context, r *accountRecord, req grantRequest) error {
+	r.Value.Oldest = max(r.Value.Oldest, req.ext.OldestGeneration)
+	if err := r.Save(ctx); err != nil {
+		return err
+	}
 	for _, generation := range slices.Sorted(maps.Keys(r.Value.Keys)) {
 		if generation < r.Value.Oldest {
 			if err := d.backend.Users.Remove(ctx, userName(req.id, generation)); err != nil {
-				return backend.Key{}, err
+				return err
 			}
 			delete(r.Value.Keys, generation)
 		}
 	}
-	return keys[wanted], r.Save(ctx)
+	return r.Save(ctx)
 }
 
 // openKeys returns the keys that may work, and seals again those that an earlier driver key sealed.

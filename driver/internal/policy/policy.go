@@ -39,9 +39,9 @@ type Dialect struct {
 	UploadActions []string
 	// DenyEverywhere are actions that the server allows unless they are denied.
 	DenyEverywhere []string
-	// DenyTheRest denies what is not granted on each bucket, for a server that
-	// gives whoever wrote an object all rights to it.
-	DenyTheRest bool
+	// OwnerActions are those that the server allows whoever wrote an object.
+	// Writers are denied those that they were not granted.
+	OwnerActions []string
 }
 
 // category lists the actions of each mode. Those in both destroy or reveal
@@ -50,7 +50,7 @@ type category struct{ read, write, both []string }
 
 var (
 	objectData = category{
-		read:  []string{"s3:ListBucket", "s3:ListBucketVersions", "s3:GetObject", "s3:GetObjectVersion"},
+		read:  []string{"s3:ListBucket", "s3:ListBucketVersions", "s3:GetObject", "s3:GetObjectVersion", "s3:GetObjectRetention"},
 		write: []string{"s3:PutObject", "s3:AbortMultipartUpload", "s3:ListMultipartUploadParts"},
 		both:  []string{"s3:DeleteObject", "s3:DeleteObjectVersion", "s3:ListBucketMultipartUploads"},
 	}
@@ -103,8 +103,9 @@ func (d Dialect) Document(grants []Grant) Document {
 	for _, m := range slices.SortedFunc(maps.Keys(resources), compareModes) {
 		actions, on := newSet(d.actions(m)), newSet(resources[m])
 		doc.Statement = append(doc.Statement, statement{Effect: "Allow", Action: actions, Resource: on})
-		if d.DenyTheRest {
-			doc.Statement = append(doc.Statement, statement{Effect: "Deny", NotAction: actions, Resource: on})
+		denied := slices.DeleteFunc(newSet(d.OwnerActions), func(action string) bool { return slices.Contains(actions, action) })
+		if len(denied) > 0 && slices.Contains(actions, "s3:PutObject") {
+			doc.Statement = append(doc.Statement, statement{Effect: "Deny", Action: denied, Resource: on})
 		}
 	}
 	if len(d.DenyEverywhere) > 0 {

@@ -10,7 +10,10 @@ import (
 	"github.com/cistern-storage/cistern/driver/internal/backend"
 )
 
-const formatVersion = 1
+const (
+	formatVersion = 1
+	noSuchBucket  = "NoSuchBucket"
+)
 
 var (
 	// ErrConflict means that a record changed between its reading and its writing.
@@ -58,6 +61,8 @@ type Record[T any] struct {
 	table     *Table[T]
 	key, etag string
 	stored    []byte
+	// noBucket is set until the state bucket exists.
+	noBucket bool
 }
 
 type envelope[T any] struct {
@@ -88,7 +93,11 @@ func (t *Table[T]) Update(ctx context.Context, id string, work func(context.Cont
 func (t *Table[T]) Read(ctx context.Context, id string) (*Record[T], error) {
 	r := &Record[T]{table: t, key: t.prefix + id}
 	var err error
-	if r.stored, r.etag, err = t.objects.Get(ctx, t.bucket, r.key); err != nil || !r.Exists() {
+	r.stored, r.etag, err = t.objects.Get(ctx, t.bucket, r.key)
+	if r.noBucket = backend.Code(err) == noSuchBucket; r.noBucket {
+		return r, nil
+	}
+	if err != nil || !r.Exists() {
 		return r, err
 	}
 	var e envelope[T]
@@ -102,7 +111,7 @@ func (t *Table[T]) Read(ctx context.Context, id string) (*Record[T], error) {
 // IDs lists the records in order.
 func (t *Table[T]) IDs(ctx context.Context) ([]string, error) {
 	ids, err := t.objects.List(ctx, t.bucket, t.prefix)
-	if backend.Code(err) == "NoSuchBucket" {
+	if backend.Code(err) == noSuchBucket {
 		return nil, nil
 	}
 	return ids, err
@@ -121,12 +130,13 @@ func (r *Record[T]) Save(ctx context.Context) error {
 		return nil
 	}
 	t := r.table
-	etag, err := t.objects.Put(ctx, t.bucket, r.key, data, r.etag)
-	if backend.Code(err) == "NoSuchBucket" && !r.Exists() {
-		if err = t.objects.Create(ctx, t.bucket, false); err == nil {
-			etag, err = t.objects.Put(ctx, t.bucket, r.key, data, "")
+	if r.noBucket {
+		if err := t.objects.Create(ctx, t.bucket, false); err != nil {
+			return err
 		}
+		r.noBucket = false
 	}
+	etag, err := t.objects.Put(ctx, t.bucket, r.key, data, r.etag)
 	if err != nil {
 		return err
 	}

@@ -69,7 +69,12 @@ func EnsureInline(ctx context.Context, api *iam.Client, user string, doc policy.
 	if err == nil && matches(doc, current.PolicyDocument) {
 		return nil
 	}
-	_, err = api.PutUserPolicy(ctx, &iam.PutUserPolicyInput{UserName: &user, PolicyName: aws.String(inlineName), PolicyDocument: aws.String(doc.String())})
+	return PutInline(ctx, api, user, doc)
+}
+
+// PutInline is EnsureInline for a user that is known to lack the policy.
+func PutInline(ctx context.Context, api *iam.Client, user string, doc policy.Document) error {
+	_, err := api.PutUserPolicy(ctx, &iam.PutUserPolicyInput{UserName: &user, PolicyName: aws.String(inlineName), PolicyDocument: aws.String(doc.String())})
 	return backend.Failed(err, "writing the policy of user "+user)
 }
 

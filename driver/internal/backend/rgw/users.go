@@ -19,7 +19,13 @@ const (
 	noBuckets = -1
 )
 
-var dialect = policy.Dialect{DenyTheRest: true}
+var dialect = policy.Dialect{OwnerActions: []string{
+	"s3:GetObject", "s3:GetObjectVersion", "s3:DeleteObject", "s3:DeleteObjectVersion",
+	"s3:GetObjectAcl", "s3:GetObjectVersionAcl", "s3:PutObjectAcl", "s3:PutObjectVersionAcl",
+	"s3:GetObjectTagging", "s3:PutObjectTagging", "s3:DeleteObjectTagging",
+	"s3:GetObjectVersionTagging", "s3:PutObjectVersionTagging", "s3:DeleteObjectVersionTagging",
+	"s3:GetObjectRetention", "s3:PutObjectRetention", "s3:GetObjectLegalHold", "s3:PutObjectLegalHold",
+}}
 
 type users struct {
 	admin
@@ -48,23 +54,25 @@ func (c users) Ensure(ctx context.Context, u backend.User, _ func(backend.Key) e
 	if err != nil && backend.Code(err) != noSuchUser {
 		return backend.Failed(err, "reading user "+u.Name)
 	}
-	if !info.hasOnly(u.Key) {
-		if err == nil {
-			if err := c.Remove(ctx, u.Name); err != nil {
-				return err
-			}
+	doc := dialect.Document(u.Grants)
+	if info.hasOnly(u.Key) {
+		if err := iam.EnsureInline(ctx, c.iam, u.Name, doc); err != nil {
+			return err
 		}
-		if _, err := c.call(ctx, http.MethodPut, "user", url.Values{
-			"uid": {u.Name}, "display-name": {u.Name}, "max-buckets": {strconv.Itoa(noBuckets)},
-			"access-key": {u.Key.ID}, "secret-key": {u.Key.Secret},
-		}); err != nil {
-			return backend.Failed(err, "making user "+u.Name)
+		return iam.RemoveInline(ctx, c.iam, u.Name, true)
+	}
+	if err == nil {
+		if err := c.Remove(ctx, u.Name); err != nil {
+			return err
 		}
 	}
-	if err := iam.EnsureInline(ctx, c.iam, u.Name, dialect.Document(u.Grants)); err != nil {
-		return err
+	if _, err := c.call(ctx, http.MethodPut, "user", url.Values{
+		"uid": {u.Name}, "display-name": {u.Name}, "max-buckets": {strconv.Itoa(noBuckets)},
+		"access-key": {u.Key.ID}, "secret-key": {u.Key.Secret},
+	}); err != nil {
+		return backend.Failed(err, "making user "+u.Name)
 	}
-	return iam.RemoveInline(ctx, c.iam, u.Name, true)
+	return iam.PutInline(ctx, c.iam, u.Name, doc)
 }
 
 func (c users) Remove(ctx context.Context, user string) error {

@@ -13,10 +13,10 @@ import (
 	"github.com/cistern-storage/cistern/driver/internal/backend"
 )
 
-// Get returns a small object and its ETag, which is empty if there is no such object or bucket.
+// Get returns a small object and its ETag, which is empty if there is no such object.
 func (c *Client) Get(ctx context.Context, bucket, key string) (data []byte, etag string, err error) {
 	data, header, err := c.presigned(ctx, c.api, call{method: http.MethodGet, bucket: bucket, key: key})
-	if absent(err) {
+	if backend.Code(err) == minio.NoSuchKey {
 		return nil, "", nil
 	}
 	return data, etagOf(header), backend.Failed(err, "reading "+key)
