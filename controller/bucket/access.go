@@ -33,13 +33,17 @@ func (r *accesses) step(ctx context.Context, p *accessPass) error {
 	if access.Status.DriverName != "" {
 		return p.EditMetadata(ctx, hold)
 	}
-	err := r.handOff(ctx, p)
+	err := cosistatus.Validated(p, r.handOff(ctx, p))
+	if err == nil {
+		p.NoHoldBack() // this status is the handoff
+		return reconcile.Waiting("Granting", "waiting for driver %q to grant the access", access.Status.DriverName).Routine()
+	}
 	if _, refused := errors.AsType[*reconcile.Halt](err); refused {
 		if err := p.EditMetadata(ctx, unprotect); err != nil {
 			return err
 		}
 	}
-	return cosistatus.Validated(p, err)
+	return err
 }
 
 func hold(access *cosiapi.BucketAccess) {
@@ -75,8 +79,6 @@ func (r *accesses) handOff(ctx context.Context, p *accessPass) error {
 	access.Status.DriverName = class.Spec.DriverName
 	access.Status.AuthenticationType = class.Spec.AuthenticationType
 	access.Status.Parameters = class.Spec.Parameters
-	p.SetCondition(cosiapi.ConditionReady, metav1.ConditionFalse, "Granting",
-		fmt.Sprintf("waiting for driver %q to grant the access", class.Spec.DriverName))
 	return nil
 }
 

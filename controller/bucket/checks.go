@@ -27,7 +27,7 @@ func getOrWait(ctx context.Context, reader client.Reader, name client.ObjectKey,
 }
 
 func claimNotReady(name string) error {
-	return reconcile.Waiting("BucketClaimNotReady", "waiting for BucketClaim %q to be ready", name)
+	return reconcile.Waiting("BucketClaimNotReady", "waiting for BucketClaim %q to be ready", name).Routine()
 }
 
 func checkNamespace(ctx context.Context, cache client.Reader, name string, allowed *metav1.LabelSelector, classKind, className string) error {

@@ -89,7 +89,7 @@ func (r *claims) mirror(ctx context.Context, p *claimPass, bucket *cosiapi.Bucke
 		return reconcile.Waiting("DriverNotRunning", "driver %q is not running: check the name, and the provisioner's Pods in namespace %q",
 			bucket.Spec.DriverName, r.drivers.namespace).After(heartbeat.Interval)
 	case ready == nil:
-		return reconcile.Waiting("Provisioning", "waiting for driver %q to provide the bucket", bucket.Spec.DriverName).After(heartbeat.Interval)
+		return reconcile.Waiting("Provisioning", "waiting for driver %q to provide the bucket", bucket.Spec.DriverName).Routine().After(heartbeat.Interval)
 	case ready.Status != metav1.ConditionTrue:
 		return reconcile.Stalled(ready.Reason, "%s", ready.Message)
 	}

@@ -26,6 +26,7 @@ type Halt struct {
 	kind     haltKind
 	after    time.Duration
 	harmless bool
+	routine  bool
 }
 
 // Waiting means that something is not there yet. A watch ends the wait.
@@ -53,6 +54,12 @@ func (h *Halt) After(d time.Duration) *Halt {
 // stays True, and shows the halt's reason and message.
 func (h *Halt) Harmless() *Halt {
 	h.harmless = true
+	return h
+}
+
+// Routine marks a wait that every object goes through, which is not worth an event.
+func (h *Halt) Routine() *Halt {
+	h.routine = true
 	return h
 }
 

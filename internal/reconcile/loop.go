@@ -85,7 +85,7 @@ func (l *Loop[T]) conclude(ctx context.Context, p *Pass[T], before metav1.Condit
 	case halted && halt.harmless && wasReady:
 		p.SetCondition(Ready, metav1.ConditionTrue, halt.Reason, halt.Message)
 	case halted:
-		if left := l.HoldBack - time.Since(p.memory.firstSeen); left > 0 && halt.IsWaiting() && before.Status == "" {
+		if left := l.HoldBack - time.Since(p.memory.firstSeen); left > 0 && halt.IsWaiting() && before.Status == "" && !p.urgent {
 			p.RequeueAfter(left)
 			return stepErr
 		}
@@ -96,7 +96,9 @@ func (l *Loop[T]) conclude(ctx context.Context, p *Pass[T], before metav1.Condit
 	if err := p.SaveStatus(ctx); err != nil {
 		return client.IgnoreNotFound(err)
 	}
-	l.announce(ctx, p, before, stepErr != nil && (!halted || !halt.IsWaiting()))
+	if !halted || !halt.routine {
+		l.announce(ctx, p, before, stepErr != nil && (!halted || !halt.IsWaiting()))
+	}
 	if stepErr != nil && !halted && !wasReady {
 		p.memory.lastError = stepErr.Error() // announce has logged it
 	}

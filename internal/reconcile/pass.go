@@ -35,6 +35,7 @@ type Pass[T Object] struct {
 	memory *memory
 	stored T // as the API server last had it
 	after  time.Duration
+	urgent bool
 }
 
 // SetCondition changes one condition in memory.
@@ -52,6 +53,9 @@ func (p *Pass[T]) RequeueAfter(d time.Duration) {
 		p.after = d
 	}
 }
+
+// NoHoldBack has the status written when the step returns, whatever Loop.HoldBack says.
+func (p *Pass[T]) NoHoldBack() { p.urgent = true }
 
 // EditMetadata writes at once what edit changes in labels, annotations and
 // finalizers. It fails if the object has changed since it was read.
