@@ -8,7 +8,7 @@ LDFLAGS = -s -w -X main.version=$(VERSION)
 GO_TEST = go test -count=1 -timeout=30m $(TESTFLAGS)
 
 .DEFAULT_GOAL := help
-.PHONY: help build build-demo demo up tools cluster-tools test test-system lint generate bench bench-volume bench-volume-scale image e2e e2e-tools bench-backup e2e-kind clean
+.PHONY: help build build-demo demo up tools cluster-tools test test-system lint generate bench bench-buckets chaos bench-volume bench-volume-scale image e2e e2e-tools bench-backup e2e-kind clean
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -58,6 +58,14 @@ bench-volume: ## Measure volume backups beside restic, and redraw the README's c
 
 bench-volume-scale: ## Measure their memory on huge volumes, and a history of 1,000 backups (needs 45 GB of disk)
 	go run ./e2e/volumebench -parts tenfold,sparse,many $(BENCHFLAGS)
+
+BENCH ?= .
+bench-buckets: tools ## Measure claims and accesses: latency, API writes, scale (BENCH=REGEXP picks some)
+	go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./e2e/cosi
+
+SEED ?= 1
+chaos: tools ## Make 10,000 random changes under 500 faults, and check for leaks and losses (SEED=N)
+	go test -count=1 -v -timeout 90m ./e2e/chaos -seed $(SEED) -operations 10000 -faults 500
 
 ARCH ?= amd64,arm64
 image: ## Build images into dist/, or push them with IMAGE=REGISTRY/cistern:TAG
