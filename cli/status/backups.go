@@ -17,7 +17,7 @@ func (t *tree) addRepositories() {
 		n := t.parent(claimKind, repo.Namespace, string(repo.Spec.BucketClaimName)).add(newNode(repositoryKind, &repo, repo.Status.Conditions))
 		t.parents[key{repositoryKind, repo.Namespace, repo.Name}] = n
 		if repo.Status.Backups != nil {
-			n.detail(output.Count(int(*repo.Status.Backups), "backup"))
+			n.detail(output.Count(*repo.Status.Backups, "backup"))
 		}
 		if repo.Status.DamagedBackups > 0 {
 			n.detail(strconv.Itoa(int(repo.Status.DamagedBackups)), "DAMAGED")

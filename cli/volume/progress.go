@@ -31,7 +31,7 @@ func startProgress(cmd *cobra.Command, doing string) *progress {
 	if file, ok := cmd.ErrOrStderr().(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 		p.display = mpb.New(mpb.WithOutput(file), mpb.WithWidth(30))
 		p.bar = p.display.AddBar(0,
-			mpb.PrependDecorators(decor.Name(doing+" ")),
+			mpb.PrependDecorators(decor.Name(doing)),
 			mpb.AppendDecorators(decor.Any(func(s decor.Statistics) string {
 				return describeProgress(s.Current, s.Total, time.Since(p.started))
 			})))

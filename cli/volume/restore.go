@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"errors"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -43,7 +44,12 @@ func (s *settings) restore(cmd *cobra.Command, ref blockstore.Ref, target string
 	opts.Progress = bar.update
 	result, err := repo.Restore(cmd.Context(), ref, target, opts)
 	took := bar.stop()
-	if err != nil {
+	switch {
+	case errors.Is(err, blockstore.ErrExists):
+		return advisedError{err, "choose another target, or replace its contents with --overwrite"}
+	case errors.Is(err, blockstore.ErrDamaged) && !opts.Salvage:
+		return advisedError{err, "restore another backup, or what is left of this one with --salvage"}
+	case err != nil:
 		return explain(cmd.Context(), err, target+" is not a complete volume; restore again with --overwrite before using it")
 	}
 	if len(result.Lost) > 0 {

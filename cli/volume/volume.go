@@ -3,9 +3,7 @@
 package volume
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path"
 	"runtime/debug"
@@ -52,7 +50,7 @@ prompt.`,
 		},
 	},
 		initCommand(s), backupCommand(s), restoreCommand(s), listCommand(s), groupsCommand(s), verifyCommand(s),
-		deleteCommand(s), pruneCommand(s), passphraseCommand(s))
+		deleteCommand(s), pruneCommand(s), exportCommand(s), passphraseCommand(s))
 	s.bucket.add(cmd)
 	s.format.AddFlag(cmd)
 	cmd.PersistentFlags().StringVar(&s.passphraseFile, "passphrase-file", "", "read the passphrase from this `file`")
@@ -92,15 +90,6 @@ func (s *settings) repository(cmd *cobra.Command) (*blockstore.Repository, error
 	}
 	repo, err := blockstore.Open(cmd.Context(), config, passphrase, s.open)
 	return repo, explain(cmd.Context(), err, "nothing was changed")
-}
-
-// explain replaces an error that only says that the user stopped the command
-// with what that means for their data.
-func explain(ctx context.Context, err error, afterInterrupt string) error {
-	if err != nil && ctx.Err() != nil {
-		return fmt.Errorf("interrupted: %s", afterInterrupt)
-	}
-	return err
 }
 
 func initCommand(s *settings) *cobra.Command {
