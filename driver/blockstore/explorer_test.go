@@ -41,7 +41,7 @@ func conflict(a, b request) bool {
 	if b.verb == "list" {
 		return a.writes() && strings.HasPrefix(a.key, b.key) && a.key > b.after
 	}
-	return a.writes() && a.key == b.key
+	return a.writes() && a.key == b.key && (a.verb != "delete" || b.verb != "delete")
 }
 
 type explorer struct {

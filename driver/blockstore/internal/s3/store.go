@@ -136,19 +136,26 @@ func (s *Store) List(ctx context.Context, prefix string, visit func(objects.Entr
 // Folders implements objects.Store.
 func (s *Store) Folders(ctx context.Context, prefix string) ([]string, error) {
 	var names []string
-	err := s.retry(ctx, "listing", prefix, func() error {
-		names = names[:0]
-		options := minio.ListObjectsOptions{Prefix: s.Prefix + prefix, WithVersions: !s.AsOf.IsZero()}
-		for info := range s.core.ListObjectsIter(ctx, s.Bucket, options) {
-			if info.Err != nil {
-				return info.Err
-			}
-			if name, ok := strings.CutSuffix(strings.TrimPrefix(info.Key, options.Prefix), "/"); ok {
-				names = append(names, name)
-			}
+	add := func(name string) {
+		if name, _, ok := strings.Cut(name, "/"); ok && (len(names) == 0 || names[len(names)-1] != name) {
+			names = append(names, name)
 		}
-		return ctx.Err()
-	})
+	}
+	var err error
+	if s.AsOf.IsZero() {
+		err = s.retry(ctx, "listing", prefix, func() error {
+			for info := range s.core.ListObjectsIter(ctx, s.Bucket, minio.ListObjectsOptions{Prefix: s.Prefix + prefix}) {
+				if info.Err != nil {
+					return info.Err
+				}
+				add(strings.TrimPrefix(info.Key, s.Prefix+prefix))
+			}
+			return ctx.Err()
+		})
+	} else {
+		// A folder has no time of its own.
+		err = s.List(ctx, prefix, func(e objects.Entry) { add(e.Name) })
+	}
 	slices.Sort(names)
 	return slices.Compact(names), err
 }
