@@ -1,0 +1,38 @@
+//go:build system
+
+package monitoring
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	"github.com/cistern-storage/cistern/e2e/stack"
+	"github.com/cistern-storage/cistern/internal/testbed/miniotest"
+	"github.com/cistern-storage/cistern/internal/testbed/program"
+)
+
+// startComponents runs every component, with enough objects for each metric to have a series.
+func startComponents(t *testing.T) map[string]*stack.Component {
+	t.Helper()
+	ctx := t.Context()
+	s := stack.New(t, stack.Options{MinIO: miniotest.Options{Env: []string{"MINIO_SCANNER_SPEED=fastest"}}})
+	backups, err := s.StartController(ctx, "backup-controller", "--mover-image=localhost/unused")
+	check(t, err)
+	check(t, stack.ApplyFile(ctx, s.Client, "default", "deploy/kustomize/classes.yaml", "e2e/monitoring/testdata/objects.yaml"))
+	check(t, stack.AwaitReady(ctx, s.Client, &backupapi.BackupRepository{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "backups"}}))
+
+	// The driver keeps MinIO's usage for a minute, even if that is from before its first scan.
+	check(t, program.Poll(ctx, func(ctx context.Context) error {
+		metrics, err := get(ctx, s.Driver.MetricsURL)
+		if err != nil || bytes.Contains(metrics, []byte("cistern_driver_bucket_bytes{")) {
+			return err
+		}
+		return errors.Join(errors.New("MinIO has measured no bucket"), s.Driver.Restart(ctx))
+	}))
+	return map[string]*stack.Component{"controller": s.Controller, "provisioner": s.Provisioner, "driver": s.Driver, "backup-controller": backups}
+}

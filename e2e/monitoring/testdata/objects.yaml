@@ -1,0 +1,28 @@
+apiVersion: objectstorage.k8s.io/v1alpha2
+kind: BucketClaim
+metadata: {name: backups}
+spec: {bucketClassName: standard}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: passphrase
+  labels: {cistern.dev/passphrase: "true"}
+stringData: {passphrase: a passphrase for this test alone}
+---
+apiVersion: backup.cistern.dev/v1alpha1
+kind: BackupRepository
+metadata: {name: backups}
+spec:
+  bucketClaimName: backups
+  bucketAccessClassName: standard
+  passphraseSecretRef: {name: passphrase}
+---
+apiVersion: backup.cistern.dev/v1alpha1
+kind: BackupSchedule
+metadata: {name: nightly}
+spec:
+  repositoryName: backups
+  schedule: 0 2 * * *
+  selector:
+    matchLabels: {backup: nightly}
