@@ -143,7 +143,7 @@ func (r *accesses) validate(ctx context.Context, access *cosiapi.BucketAccess) e
 			return reconcile.Stalled("DriverMismatch", "the bucket of claim %q belongs to driver %q", accessed.BucketClaimName, bucket.Spec.DriverName)
 		}
 	}
-	return nil
+	return r.checkNoneLost(ctx, access)
 }
 
 // checkNoneLost is for drivers that grant without looking for the bucket.
@@ -178,7 +178,9 @@ func (r *accesses) chooseID(ctx context.Context, p *accessPass) error {
 func (r *accesses) grant(ctx context.Context, p *accessPass, plan rotation) error {
 	access := p.Object
 	request := accessRequest(access)
-	request.Generation, request.OldestGeneration = plan.generations(r.now())
+	if plan.overlapOver(r.now()) {
+		request.OldestGeneration = request.Generation
+	}
 	var header metadata.MD
 	reply, err := r.driver.DriverGrantBucketAccess(cosiext.WithRequest(ctx, request), grantRequest(access), grpc.Header(&header))
 	if status.Code(err) == codes.NotFound {
@@ -216,5 +218,9 @@ func (r *accesses) revoke(ctx context.Context, p *accessPass) error {
 }
 
 func accessRequest(access *cosiapi.BucketAccess) cosiext.Request {
-	return cosiext.Request{Namespace: access.Namespace, Name: access.Name}
+	request := cosiext.Request{Namespace: access.Namespace, Name: access.Name}
+	if keys := access.Status.Keys; keys != nil {
+		request.Generation, request.OldestGeneration = keys.Generation, keys.OldestGeneration
+	}
+	return request
 }

@@ -71,7 +71,7 @@ func Run(ctx context.Context, flags *manager.Flags, options Options) error {
 	if err := watchAccesses(ctx, mgr, driver, accessResync); err != nil {
 		return manager.ExplainMissingCRDs(err)
 	}
-	if err := watchBuckets(mgr, driver, bucketResync); err != nil {
+	if err := watchBuckets(ctx, mgr, driver, bucketResync); err != nil {
 		return manager.ExplainMissingCRDs(err)
 	}
 	live, err := client.New(cfg, client.Options{Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: mgr.GetHTTPClient()})

@@ -61,16 +61,9 @@ func (r rotation) begin(now time.Time) bool {
 	return true
 }
 
-// generations returns the key to ask for, and the oldest that is to go on working.
-func (r rotation) generations(now time.Time) (newest, oldest int64) {
-	switch keys := r.access.Status.Keys; {
-	case keys == nil:
-		return 0, 0
-	case keys.OverlapEndsAt != nil && r.due(now):
-		return keys.Generation, keys.Generation
-	default:
-		return keys.Generation, keys.OldestGeneration
-	}
+func (r rotation) overlapOver(now time.Time) bool {
+	keys := r.access.Status.Keys
+	return keys != nil && keys.OverlapEndsAt != nil && r.due(now)
 }
 
 // retired records that the driver has removed every key before oldest.

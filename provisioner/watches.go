@@ -9,19 +9,25 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	cosiapi "github.com/cistern-storage/cistern/api/objectstorage/v1alpha2"
 	"github.com/cistern-storage/cistern/internal/cosistatus"
 	"github.com/cistern-storage/cistern/internal/reconcile"
 )
 
-const byBucket = "bucket"
+// Cache indexes.
+const (
+	byBucket = "bucket"
+	byID     = "id"
+)
 
 // However many objects fail, a struggling driver gets this many retries of one kind a second.
 const retryRate = 50
@@ -36,10 +42,27 @@ func driverOf(object client.Object) string {
 	return ""
 }
 
-func watchBuckets(mgr ctrl.Manager, driver *driver, resync *resync) error {
+func watchBuckets(ctx context.Context, mgr ctrl.Manager, driver *driver, resync *resync) error {
+	err := reconcile.Index(ctx, mgr.GetFieldIndexer(), &cosiapi.Bucket{}, byID, func(b *cosiapi.Bucket) []string { return []string{b.Status.BucketID} })
+	if err != nil {
+		return err
+	}
 	loop := cosistatus.NewLoop(mgr, component, "Bucket", func() *cosiapi.Bucket { return &cosiapi.Bucket{} })
 	loop.Step = (&buckets{driver: driver}).step
-	return watchOwn(mgr, driver, resync, loop, &cosiapi.BucketList{}).Complete(loop)
+
+	// A Bucket that was refused a fixed name gets it when its holder has gone.
+	nameFreed := handler.TypedFuncs[*cosiapi.Bucket, ctrl.Request]{
+		DeleteFunc: func(ctx context.Context, e event.TypedDeleteEvent[*cosiapi.Bucket], queue workqueue.TypedRateLimitingInterface[ctrl.Request]) {
+			if id := e.Object.Status.BucketID; id != "" {
+				for _, request := range reconcile.Matching(ctx, mgr.GetCache(), &cosiapi.BucketList{}, client.MatchingFields{byID: id}) {
+					queue.Add(request)
+				}
+			}
+		},
+	}
+	return watchOwn(mgr, driver, resync, loop, &cosiapi.BucketList{}).
+		WatchesRawSource(source.Kind(mgr.GetCache(), &cosiapi.Bucket{}, nameFreed)).
+		Complete(loop)
 }
 
 func watchAccesses(ctx context.Context, mgr ctrl.Manager, driver *driver, resync *resync) error {

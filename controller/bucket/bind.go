@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -73,18 +72,22 @@ func (r *claims) chooseByClass(ctx context.Context, claim *cosiapi.BucketClaim) 
 	if err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(naming, func(b cosiapi.Bucket) bool { return b.Spec.BucketClaimRef.UID == claim.UID }); i >= 0 {
-		return &naming[i], nil
+	if bucket := setAside(naming, claim, ""); bucket != nil {
+		return bucket, nil
 	}
 	var class cosiapi.BucketClass
 	if err := getOrWait(ctx, r.client, client.ObjectKey{Name: claim.Spec.BucketClassName}, &class, "BucketClass"); err != nil {
 		return nil, err
 	}
-	// As with a pre-bound PersistentVolume, an administrator has set this one aside.
-	if i := slices.IndexFunc(naming, func(b cosiapi.Bucket) bool {
-		return b.Spec.BucketClaimRef.UID == "" && b.Spec.DriverName == class.Spec.DriverName
-	}); i >= 0 {
-		return &naming[i], nil
+	// Our watch may be behind, and a new, empty bucket in place of an adopted one is
+	// for good. Version 0 asks the API server's memory: any other would scan etcd for each claim.
+	var fresh cosiapi.BucketList
+	if err := r.live.List(ctx, &fresh, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}},
+		client.MatchingFields{"spec.bucketClaimRef.namespace": claim.Namespace, "spec.bucketClaimRef.name": claim.Name}); err != nil {
+		return nil, fmt.Errorf("looking for the claim's Bucket: %w", err)
+	}
+	if bucket := setAside(append(fresh.Items, naming...), claim, class.Spec.DriverName); bucket != nil {
+		return bucket, nil
 	}
 	if err := checkNamespace(ctx, r.client, claim.Namespace, class.Spec.AllowedNamespaces, "BucketClass", class.Name); err != nil {
 		return nil, err
@@ -101,13 +104,27 @@ func (r *claims) chooseByClass(ctx context.Context, claim *cosiapi.BucketClaim) 
 	}, nil
 }
 
-// bucketsNaming returns, by name, the cached Buckets whose bucketClaimRef has the claim's name.
+// setAside picks, of the Buckets that name a claim, the one bound to it. Failing
+// that it picks an unbound one of the driver, as with a pre-bound PersistentVolume.
+func setAside(naming []cosiapi.Bucket, claim *cosiapi.BucketClaim, driver string) *cosiapi.Bucket {
+	var unbound *cosiapi.Bucket
+	for i := range naming {
+		switch bucket := &naming[i]; {
+		case bucket.Spec.BucketClaimRef.UID == claim.UID:
+			return bucket
+		case bucket.Spec.BucketClaimRef.UID == "" && bucket.Spec.DriverName == driver && (unbound == nil || bucket.Name < unbound.Name):
+			unbound = bucket
+		}
+	}
+	return unbound
+}
+
+// bucketsNaming returns the cached Buckets whose bucketClaimRef has the claim's name.
 func (r *claims) bucketsNaming(ctx context.Context, claim *cosiapi.BucketClaim) ([]cosiapi.Bucket, error) {
 	var buckets cosiapi.BucketList
 	if err := r.client.List(ctx, &buckets, client.MatchingFields{byClaim: client.ObjectKeyFromObject(claim).String()}); err != nil {
 		return nil, fmt.Errorf("listing Buckets: %w", err)
 	}
-	slices.SortFunc(buckets.Items, func(a, b cosiapi.Bucket) int { return strings.Compare(a.Name, b.Name) })
 	return buckets.Items, nil
 }
 

@@ -277,6 +277,9 @@ spec:
         required:
         - spec
         type: object
+    selectableFields:
+    - jsonPath: .spec.bucketClaimRef.namespace
+    - jsonPath: .spec.bucketClaimRef.name
     served: true
     storage: true
     subresources:

@@ -152,6 +152,32 @@ var claimScenarios = []scenario{
 		t.onBackEnd(taken, true)
 		t.identities(access, 0)
 	}},
+	{"a claim gets its fixed name once the last holder has gone", func(t tenant) {
+		claim, access := t.pair(del, parameters{"nameTemplate": "{namespace}-{claim}"}, nil)
+		t.works(t.app("app-data"))
+		old, again := t.bucketOf(claim), t.claim("data")
+		t.remove(access, claim)
+		t.create(again)
+		t.await(again, "Ready=False/AlreadyExists")
+		t.annotate(old, "override.cistern.dev/deleteContents", "true")
+		t.ready(again)
+	}},
+	{"a released Bucket leaves the settings to its successor", func(t tenant) {
+		claim, access := t.pair(retain, parameters{"tags": "team=a"}, nil)
+		old := t.bucketOf(claim)
+		t.remove(access, claim)
+		t.await(old, "Ready=True/Released")
+		adopted := t.staticBucket(old.Status.BucketID, "data")
+		adopted.Spec.Parameters = parameters{"tags": "team=b"}
+		t.create(adopted)
+		t.ready(adopted)
+		// The refusal shows that the old Bucket was checked once more.
+		t.annotate(old, "override.cistern.dev/unknown", "1")
+		t.await(old, "Ready=True/DriverRefused")
+		if tags, err := t.MinIO.Client.GetBucketTagging(t.Context(), old.Status.BucketID); err != nil || tags.ToMap()["team"] != "b" {
+			t.Errorf("tags are %v, %v", tags, err)
+		}
+	}},
 	{"a bound claim whose Bucket is gone gets no new one, until it is restored", func(t tenant) {
 		claim, _ := t.pair(retain, nil, nil)
 		bucket := t.bucketOf(claim)

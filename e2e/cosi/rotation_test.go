@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/minio/minio-go/v7"
+
 	cosiapi "github.com/cistern-storage/cistern/api/objectstorage/v1alpha2"
 	"github.com/cistern-storage/cistern/e2e/stack"
 )
@@ -54,6 +56,14 @@ var rotationScenarios = []scenario{
 		t.refused(first)
 		t.works(t.app("app-data"))
 		t.identities(access, 1)
+	}},
+	{"revoking removes both keys even if the driver's record is lost", func(t tenant) {
+		_, access := t.pair(del, nil, nil)
+		t.annotate(access, cosiapi.AnnotationRotate, "1")
+		awaitKeys(t, access, 0, 1)
+		t.must(t.MinIO.Client.RemoveObject(t.Context(), "cistern-state", "accounts/"+access.Status.AccountID, minio.RemoveObjectOptions{}))
+		t.remove(access)
+		t.identities(access, 0)
 	}},
 	{"rotateEvery rotates by itself", func(t tenant) {
 		_, access := t.pair(del, nil, parameters{"rotateEvery": "2s", "rotationOverlap": "1s"})

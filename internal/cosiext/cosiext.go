@@ -43,6 +43,9 @@ type Request struct {
 	// BucketAccess on access calls.
 	Namespace string `json:"namespace,omitempty"`
 	Name      string `json:"name,omitempty"`
+	// Static is set for a Bucket with existingBucketID, which may name a bucket
+	// that was made for another.
+	Static bool `json:"static,omitempty"`
 	// RepairOnly makes DriverCreateBucket restore the settings of a bucket that
 	// exists, and answer NotFound for one that does not.
 	RepairOnly bool `json:"repairOnly,omitempty"`
@@ -51,7 +54,8 @@ type Request struct {
 	Overrides map[string]string `json:"overrides,omitempty"`
 	// Generation is the key that a grant returns. The first is 0.
 	Generation int64 `json:"generation,omitempty"`
-	// OldestGeneration is the oldest key that still works after a grant.
+	// OldestGeneration is the oldest key that still works after a grant. A
+	// revoke carries both too, for a driver that has lost its own record.
 	OldestGeneration int64 `json:"oldestGeneration,omitempty"`
 }
 

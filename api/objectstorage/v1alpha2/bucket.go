@@ -84,6 +84,8 @@ type BucketStatus struct {
 // Bucket stands for one bucket on a back end.
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,shortName=bkt,categories=cosi
+// +kubebuilder:selectablefield:JSONPath=`.spec.bucketClaimRef.namespace`
+// +kubebuilder:selectablefield:JSONPath=`.spec.bucketClaimRef.name`
 // +kubebuilder:metadata:annotations="api-approved.kubernetes.io=unapproved, follows the v1alpha2 draft of KEP-1979"
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name=Ready,type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
