@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/backup"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/catalog"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/scan"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/span"
@@ -34,7 +35,7 @@ type BackupOptions struct {
 	Parent string
 	// Full reuses nothing.
 	Full bool
-	// Labels are free text, 64 KiB in all.
+	// Labels are free text: at most 1,024, and 64 KiB in all.
 	Labels map[string]string
 	// Snapshot is the handle of an immutable source. A backup with the same Volume, Name and Snapshot
 	// as an interrupted one resumes it. Leave it empty for a source that can change.
@@ -78,7 +79,7 @@ func (r *Repository) backup(ctx context.Context, source scan.Source, opts Backup
 }
 
 func (o BackupOptions) check() error {
-	err := cmp.Or(checkName("volume", o.Volume), checkName("backup", o.Name), checkText(o.Labels, o.Snapshot))
+	err := cmp.Or(checkName("volume", o.Volume), checkName("backup", o.Name), catalog.CheckText(o.Labels, o.Snapshot))
 	switch {
 	case err != nil || o.Parent == "":
 		return err

@@ -30,10 +30,10 @@ func TestOnlyChangedBlocksAreStoredHoweverCoarseTheTracking(t *testing.T) {
 		maxRead int64
 	}{
 		"none":   {nil, ModeScan, 8 * frame},
-		"exact":  {ranges(Range{5*block + 10, 1}, Range{3 * frame, 2 * block}), ModeDelta, (3 + 32) * block},
-		"coarse": {ranges(Range{0, 4 * frame}), ModeDelta, 4*frame + 32*block},
+		"exact":  {ranges(Range{5*block + 10, 1}, Range{3 * frame, 2 * block}), ModeDelta, (3 + 36) * block},
+		"coarse": {ranges(Range{0, 4 * frame}), ModeDelta, 4*frame + 36*block},
 		"unsorted, overlapping and unaligned": {
-			ranges(Range{3*frame + 1, block}, Range{5 * block, 99}, Range{3 * frame, 7}, Range{8 * frame, 0}), ModeDelta, (3 + 32) * block,
+			ranges(Range{3*frame + 1, block}, Range{5 * block, 99}, Range{3 * frame, 7}, Range{8 * frame, 0}), ModeDelta, (3 + 36) * block,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -69,6 +69,17 @@ func TestTrackingIsDistrusted(t *testing.T) {
 		},
 		"it omits one block, and a scan is due": {
 			opts: BackupOptions{Changed: ranges(), ScanEvery: 1}, mode: ModeScan, fallback: "4096 bytes outside its ranges",
+		},
+		"it was caught by a run that was then killed": {
+			prepare: func(r *rig) {
+				r.kill(BackupOptions{Name: "killed", Changed: ranges()}, noise(3, 2*frame), "/packs/")
+				r.checkReclaimed()
+			},
+			opts: BackupOptions{Changed: ranges(all)}, mode: ModeScan, fallback: "tracking is wrong",
+		},
+		"it omits the only allocated block, the first": {
+			data: patched(make([]byte, 100*frame), 510, []byte{0x55, 0xaa}),
+			opts: BackupOptions{Allocated: ranges(), Full: true}, mode: ModeScan, fallback: "tracking is wrong",
 		},
 		"its base is the parent": {opts: BackupOptions{Changed: ranges(all), ChangedSince: "snap"}, mode: ModeDelta},
 		"its base is another snapshot": {
@@ -231,7 +242,7 @@ func TestBadInputChangesNothing(t *testing.T) {
 		"a missing parent":                {BackupOptions{Name: "b", Parent: "none"}, ErrNotFound, "vol/none"},
 		"full with a parent":              {BackupOptions{Name: "b", Parent: "first", Full: true}, nil, "no parent"},
 		"a label not in UTF-8":            {BackupOptions{Name: "b", Labels: map[string]string{"a": "\xff"}}, nil, "UTF-8"},
-		"a huge label":                    {BackupOptions{Name: "b", Labels: map[string]string{"a": strings.Repeat("x", 1<<16)}}, nil, "at most"},
+		"a huge label":                    {BackupOptions{Name: "b", Labels: map[string]string{"a": strings.Repeat("x", 1<<16)}}, nil, "limited to"},
 		"an allocated range past the end": {BackupOptions{Name: "b", Allocated: ranges(Range{0, block + 1})}, ErrBadRange, "4097"},
 	}
 	for _, name := range []string{"", ".", "..", "../up", "a/b", `a\b`, "a b", "a\n", "-a", "é", strings.Repeat("a", 254)} {

@@ -109,6 +109,7 @@ func (r *Repository) Get(ctx context.Context, ref Ref) (Backup, error) {
 
 // List returns a volume's backups, oldest first, or those of every volume if volume is empty.
 // If some manifests are damaged, it returns the others and an error that matches ErrDamaged.
+// It refuses a listing that would take more than 128 MiB.
 func (r *Repository) List(ctx context.Context, volume string) ([]Backup, error) {
 	names, err := r.volumeNames(ctx, volume)
 	if err != nil {
@@ -116,6 +117,7 @@ func (r *Repository) List(ctx context.Context, volume string) ([]Backup, error) 
 	}
 	var backups []Backup
 	var damage []error
+	var budget catalog.Budget
 	for _, name := range names {
 		volume := r.volume(name)
 		history, err := volume.History(ctx)
@@ -128,7 +130,7 @@ func (r *Repository) List(ctx context.Context, volume string) ([]Backup, error) 
 			} else {
 				backups = append(backups, describe(volume, m))
 			}
-			return nil
+			return budget.Spend(m.Labels, len(m.Name)+len(m.Snapshot)+len(m.Stats.Fallback))
 		})
 		if err != nil {
 			return nil, err

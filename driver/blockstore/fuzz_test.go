@@ -89,6 +89,32 @@ func FuzzSealedRecords(f *testing.F) {
 	})
 }
 
+func TestASealedRecordBeyondTheLimitsIsDamage(t *testing.T) {
+	for name, plain := range map[string]string{
+		"millions of segments": `{"runs":[[` + strings.Repeat("{},", 2<<20) + `{}]]}`,
+		"empty segments":       `{"runs":[[{}]]}`,
+		"many runs":            `{"runs":[` + strings.Repeat("[],", 32) + `[]]}`,
+		"a long label":         `{"labels":{"a":"` + strings.Repeat("x", 1<<20) + `"}}`,
+		"a long name":          `{"name":"` + strings.Repeat("x", 254) + `"}`,
+		"a negative size":      `{"size":-1}`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			path := "volumes/vol/manifests/" + r.save("b", nil, BackupOptions{}).ID
+			r.alter(path, func([]byte) []byte { return r.volume(vol).Key.Seal(path, []byte(plain)) })
+			_, err := r.List(t.Context(), vol)
+			wantError(t, err, ErrDamaged, "limit")
+		})
+	}
+}
+
+func TestALargeManifestIsRead(t *testing.T) {
+	r := newRig(t)
+	// JSON takes six bytes for each of these.
+	r.save("b", noise(1, block), BackupOptions{Labels: map[string]string{"a": strings.Repeat("<", 60000)}})
+	r.check()
+}
+
 func FuzzParseRef(f *testing.F) {
 	for _, seed := range []string{"vol/b", "vol", "../b", "vol/../b", "vol/.", "/", "a:b@c+d/2026-01-01T00:00"} {
 		f.Add(seed)

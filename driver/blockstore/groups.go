@@ -33,7 +33,7 @@ func describeGroup(g catalog.Group) Group {
 // CommitGroup records that the members, which must exist and be of different volumes, are one set.
 // Repeating it returns the same Group; other members under the same name are ErrExists.
 func (r *Repository) CommitGroup(ctx context.Context, name string, members []Ref, labels map[string]string) (Group, error) {
-	if err := cmp.Or(r.checkWritable(), checkName("group", name), checkText(labels, "")); err != nil {
+	if err := cmp.Or(r.checkWritable(), checkName("group", name), catalog.CheckText(labels, "")); err != nil {
 		return Group{}, err
 	}
 	if len(members) == 0 {

@@ -171,6 +171,11 @@ func TestNoInterleavingLosesABackup(t *testing.T) {
 		r.kill(BackupOptions{Name: "child", Snapshot: "snap"}, version(2), "/manifests/")
 		r.tuning = tiny
 	}
+	leaveIntent := func(r *rig) {
+		parent, err := r.Get(r.t.Context(), ref("parent"))
+		r.must(err)
+		r.bucket.objects["volumes/vol/intents/"+parent.ID+"-"+parent.ID] = object{modified: r.bucket.now()}
+	}
 	scenarios := map[string]scenario{
 		"backup, restore, delete and prune":   {actors: []actor{child, restores, deletes("parent"), patient}},
 		"a backup that prune takes for dead":  {impatient: true, actors: []actor{child, deletes("parent"), hasty}},
@@ -181,7 +186,10 @@ func TestNoInterleavingLosesABackup(t *testing.T) {
 		},
 		"a resumed backup": {impatient: true, prepare: interrupt, actors: []actor{resumes, inTurn(deletes("parent"), hasty)}},
 		"a prune beside a backup, a delete and another prune": {actors: []actor{inTurn(child, deletes("parent"), patient), patient}},
-		"backup, delete and two prunes":                       {actors: []actor{child, inTurn(deletes("parent"), patient), patient}, long: true},
+		"the same, if the parent's writer left its intent": {
+			impatient: true, prepare: leaveIntent, actors: []actor{inTurn(child, deletes("parent"), hasty), hasty},
+		},
+		"backup, delete and two prunes": {actors: []actor{child, inTurn(deletes("parent"), patient), patient}, long: true},
 		"backup, restore, delete and a prune that takes everybody for dead": {
 			impatient: true, actors: []actor{child, restores, deletes("parent"), hasty}, long: true,
 		},

@@ -2,17 +2,11 @@ package blockstore
 
 import (
 	"cmp"
-	"fmt"
 	"regexp"
 	"strings"
-	"unicode/utf8"
 
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/catalog"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
-)
-
-const (
-	maxNameLength = 253
-	maxLabelBytes = 64 << 10
 )
 
 var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:@+-]*$`)
@@ -41,22 +35,9 @@ func ParseRef(s string) (Ref, error) {
 func (r Ref) String() string { return r.Volume + "/" + cmp.Or(r.Name, r.ID) }
 
 func checkName(of, name string) error {
-	if len(name) > maxNameLength || !namePattern.MatchString(name) {
+	if len(name) > catalog.MaxNameLength || !namePattern.MatchString(name) {
 		return fault.Errorf(ErrBadName, "%.80q is not a %s name: use 1 to %d letters, digits and ._:@+- and begin with a letter or digit",
-			name, of, maxNameLength)
-	}
-	return nil
-}
-
-// checkText refuses what a record could not hold exactly.
-func checkText(labels map[string]string, snapshot string) error {
-	size, valid := len(snapshot), utf8.ValidString(snapshot)
-	for key, value := range labels {
-		size += len(key) + len(value)
-		valid = valid && utf8.ValidString(key) && utf8.ValidString(value)
-	}
-	if size > maxLabelBytes || !valid {
-		return fmt.Errorf("labels and the snapshot handle must be UTF-8 and at most %d bytes in all", maxLabelBytes)
+			name, of, catalog.MaxNameLength)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ package backup
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/blockmap"
@@ -118,9 +119,13 @@ func (w writer) writeWithFallbacks(ctx context.Context, p plan) (catalog.Manifes
 		m, err := w.write(ctx, p)
 		switch {
 		case errors.Is(err, errUntracked):
+			// If the scan is interrupted, the next run's samples might miss what these found.
+			if err := w.Volume.MarkDamaged(ctx, catalog.TrackingSince(p.parent.ID)); err != nil {
+				return catalog.Manifest{}, err
+			}
 			p = p.scanning(w.Source, err.Error())
 		case fault.IsDamage(err) && !p.parent.ID.IsZero():
-			reason := "the parent is damaged, so nothing was reused: " + err.Error()
+			reason := fmt.Sprintf("the parent is damaged, so nothing was reused: %.1000s", err)
 			if p.mode == modeScan {
 				p = plan{notes: p.notes}.scanning(w.Source, reason)
 			} else if p, err = w.withoutDelta(ctx, plan{notes: append(p.notes, reason)}); err != nil {

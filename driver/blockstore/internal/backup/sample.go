@@ -33,9 +33,13 @@ type sampler struct {
 }
 
 func newSampler(source scan.Source, p plan) (*sampler, error) {
-	s := &sampler{tracked: p.read, blocks: span.Blocks(source.Size()), chosen: span.Builder{Limit: maxSamples}}
+	s := &sampler{tracked: p.read, blocks: span.Blocks(source.Size()), chosen: span.Builder{Limit: 2 * maxSamples}}
 	if p.mode == modeScan || s.blocks == 0 {
 		return s, nil
+	}
+	// Partition tables and superblocks are in use even on a volume that is nearly empty.
+	for _, block := range []int64{0, 1, 16, s.blocks - 1} {
+		s.choose(block)
 	}
 	for i := range min(max(s.blocks/sampleShare, minSamples), maxSamples) {
 		switch block := rand.N(s.blocks); i % 3 {

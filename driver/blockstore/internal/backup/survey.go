@@ -20,17 +20,10 @@ type usage struct {
 
 // survey reads the parent's whole map, which also proves it readable, and decides which of its packs
 // this backup stops using. It shows every extent to see.
-func (w writer) survey(ctx context.Context, p plan, see func(pack.Extent)) (map[folder.ObjectID]scan.Treatment, error) {
-	if p.parent.ID.IsZero() {
-		return nil, nil
-	}
-	damaged, err := w.Volume.Sizes(ctx, folder.Damage)
-	if err != nil {
-		return nil, err
-	}
+func (w writer) survey(ctx context.Context, p plan, damaged map[folder.ObjectID]int64, see func(pack.Extent)) (map[folder.ObjectID]scan.Treatment, error) {
 	packs := map[folder.ObjectID]*usage{}
 	var live int64
-	err = w.maps.Walk(ctx, p.parent.Map(), func(e pack.Extent) error {
+	err := w.maps.Walk(ctx, p.parent.Map(), func(e pack.Extent) error {
 		u := packs[e.Pack.ID]
 		if u == nil {
 			u = &usage{Pack: *e.Pack}

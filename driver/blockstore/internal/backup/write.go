@@ -22,11 +22,18 @@ type writer struct {
 
 // write carries out a plan, and returns the manifest's part that describes the content.
 func (w writer) write(ctx context.Context, p plan) (catalog.Manifest, error) {
+	damaged, err := w.Volume.Sizes(ctx, folder.Damage)
+	if err != nil {
+		return catalog.Manifest{}, err
+	}
+	if _, caught := damaged[catalog.TrackingSince(p.parent.ID)]; caught && p.mode != modeScan {
+		return catalog.Manifest{}, errUntracked
+	}
 	samples, err := newSampler(w.Source, p)
 	if err != nil {
 		return catalog.Manifest{}, err
 	}
-	treatments, err := w.survey(ctx, p, samples.see)
+	treatments, err := w.survey(ctx, p, damaged, samples.see)
 	if err != nil {
 		return catalog.Manifest{}, err
 	}

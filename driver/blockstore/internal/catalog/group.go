@@ -91,6 +91,7 @@ func (g Groups) list(ctx context.Context, wanted func(folder.ID) bool) (groups [
 		return nil, nil, err
 	}
 	var mu sync.Mutex
+	var budget Budget
 	ids = slices.DeleteFunc(ids, func(id folder.ID) bool { return !wanted(id) })
 	err = parallel.Each(ctx, parallel.Requests, ids, func(ctx context.Context, id folder.ID) error {
 		group, err := g.read(ctx, id)
@@ -104,7 +105,7 @@ func (g Groups) list(ctx context.Context, wanted func(folder.ID) bool) (groups [
 		case !isMissing(err):
 			return err
 		}
-		return nil
+		return budget.Spend(group.Labels, len(group.Members)*2*MaxNameLength)
 	})
 	if err != nil {
 		return nil, nil, err

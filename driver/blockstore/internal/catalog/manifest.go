@@ -17,8 +17,8 @@ import (
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/span"
 )
 
-// maxRuns is the most that a reader accepts. It bounds the memory for reading a map.
-const maxRuns = 32
+// AbortedSize is the size of an aborted record. Every manifest is larger.
+const AbortedSize = int64(len(`{"aborted":true}`) + seal.Overhead)
 
 // Volume is one volume's part of a repository.
 type Volume struct {
@@ -87,11 +87,7 @@ func (m Manifest) Map() blockmap.Map { return blockmap.Map{Runs: m.Runs, Blocks:
 
 // Manifest reads the record under an attempt's manifest key, whether or not it has been deleted.
 func (v Volume) Manifest(ctx context.Context, id folder.ID) (Manifest, error) {
-	path := v.Path(folder.Manifests, id)
-	m, err := folder.Read[Manifest](ctx, v.Folder, path)
-	if err == nil && (m.Size < 0 || m.Size >= span.MaxBlocks*span.BlockSize || len(m.Runs) > maxRuns) {
-		err = fault.Damagedf("%s is damaged: it is out of bounds", path)
-	}
+	m, err := folder.Read[Manifest](ctx, v.Folder, v.Path(folder.Manifests, id))
 	if err != nil {
 		return Manifest{ID: id}, err
 	}
@@ -152,7 +148,10 @@ func (v Volume) IsDeleted(ctx context.Context, id folder.ID) (bool, error) {
 	return err == nil, err
 }
 
-// MarkDamaged tells later backups not to rely on a pack.
+// TrackingSince stands, in a damage record, for the tracking of changes since a backup, or since none.
+func TrackingSince(parent folder.ID) folder.ObjectID { return folder.ObjectID{Owner: parent} }
+
+// MarkDamaged tells later backups not to rely on a pack, or on tracking.
 func (v Volume) MarkDamaged(ctx context.Context, id folder.ObjectID) error {
 	return folder.Write(ctx, v.Folder, v.Path(folder.Damage, id), note{time.Now().UTC()})
 }

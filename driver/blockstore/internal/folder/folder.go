@@ -2,18 +2,36 @@
 package folder
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/objects"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/seal"
 )
 
-// MaxRecordSize bounds a sealed record.
-const MaxRecordSize = 8 << 20
+// Whoever has a repository's key can seal anything, and one process may serve many people's
+// repositories. So records are bounded in size and in the values that they decode to, and a
+// process handles one large record at a time.
+const (
+	maxRecordSize   = 8 << 20
+	maxRecordValues = 1 << 18
+	smallRecordSize = 128 << 10
+)
+
+var largeRecord = semaphore.NewWeighted(1)
+
+// Record is the content of a sealed object.
+type Record interface {
+	// Check returns an error if the record is beyond the format's limits.
+	Check() error
+}
 
 // Kind is a sub-folder.
 type Kind string
@@ -73,23 +91,41 @@ func (f Folder) Sizes(ctx context.Context, kind Kind) (map[ObjectID]int64, error
 }
 
 // Read returns the record at path.
-func Read[T any](ctx context.Context, f Folder, path string) (record T, err error) {
-	sealed, err := f.Store.Get(ctx, path, MaxRecordSize)
-	if err != nil {
-		return record, err
+func Read[T Record](ctx context.Context, f Folder, path string) (none T, err error) {
+	sealed, err := f.Store.Get(ctx, path, smallRecordSize)
+	if fault.IsDamage(err) {
+		if err := largeRecord.Acquire(ctx, 1); err != nil {
+			return none, err
+		}
+		defer largeRecord.Release(1)
+		sealed, err = f.Store.Get(ctx, path, maxRecordSize)
 	}
+	if err != nil {
+		return none, err
+	}
+	var record T
 	plain, err := f.Key.Open(path, sealed)
+	if err == nil {
+		err = checkSize(plain)
+	}
 	if err == nil {
 		err = json.Unmarshal(plain, &record)
 	}
-	if err != nil {
-		return record, fault.Damagedf("%s is damaged: %v", path, err)
+	if err := cmp.Or(err, record.Check()); err != nil {
+		return none, fault.Damagedf("%s is damaged: %v", path, err)
 	}
 	return record, nil
 }
 
+func checkSize(plain []byte) error {
+	if len(plain)+seal.Overhead > maxRecordSize || bytes.Count(plain, []byte(",")) > maxRecordValues {
+		return fmt.Errorf("a record is limited to %d bytes and %d values", maxRecordSize, maxRecordValues)
+	}
+	return nil
+}
+
 // Write stores a record, replacing any at path.
-func Write[T any](ctx context.Context, f Folder, path string, record T) error {
+func Write[T Record](ctx context.Context, f Folder, path string, record T) error {
 	sealed, err := sealRecord(f, path, record)
 	if err != nil {
 		return err
@@ -98,7 +134,7 @@ func Write[T any](ctx context.Context, f Folder, path string, record T) error {
 }
 
 // Create stores a record unless path holds one, and returns whichever is there afterwards.
-func Create[T any](ctx context.Context, f Folder, path string, record T) (T, error) {
+func Create[T Record](ctx context.Context, f Folder, path string, record T) (T, error) {
 	sealed, err := sealRecord(f, path, record)
 	if err != nil {
 		return record, err
@@ -109,13 +145,10 @@ func Create[T any](ctx context.Context, f Folder, path string, record T) (T, err
 	return record, err
 }
 
-func sealRecord[T any](f Folder, path string, record T) ([]byte, error) {
+func sealRecord[T Record](f Folder, path string, record T) ([]byte, error) {
 	plain, err := json.Marshal(record)
-	if err != nil {
+	if err := cmp.Or(err, checkSize(plain), record.Check()); err != nil {
 		return nil, fmt.Errorf("encoding %s: %w", path, err)
-	}
-	if len(plain)+seal.Overhead > MaxRecordSize {
-		return nil, fmt.Errorf("%s would take %d bytes, and the limit is %d", path, len(plain), MaxRecordSize)
 	}
 	return f.Key.Seal(path, plain), nil
 }

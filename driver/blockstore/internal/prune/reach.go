@@ -47,8 +47,8 @@ func (p *pruner) readManifests(ctx context.Context) error {
 		entry := listed[0]
 		listed = listed[1:]
 		switch {
-		case errors.Is(err, objects.ErrMissing):
-			// A child that the listing was too early for may now be all that reaches its packs.
+		case errors.Is(err, objects.ErrMissing), m.Aborted && entry.Size != catalog.AbortedSize:
+			// It was removed since the listing, which may have been too early for a child that reaches its packs.
 			return errOvertaken
 		case m.Aborted:
 			return nil
@@ -68,6 +68,7 @@ func (p *pruner) readManifests(ctx context.Context) error {
 
 func (r reach) keep(ctx context.Context, m catalog.Manifest) error {
 	r.kept[m.ID] = true
+	delete(r.garbage[folder.Damage], catalog.TrackingSince(m.ID))
 	for _, run := range m.Runs {
 		for _, s := range run {
 			r.segments[s.ID] = usedSegment{s, m.ID}
@@ -88,6 +89,9 @@ func (r reach) keep(ctx context.Context, m catalog.Manifest) error {
 }
 
 func (r reach) finish(ctx context.Context) error {
+	if len(r.running) > 0 {
+		delete(r.garbage[folder.Damage], catalog.TrackingSince(folder.ID{}))
+	}
 	leftovers := len(r.doomed)
 	for kind, garbage := range r.garbage {
 		maps.DeleteFunc(garbage, func(id folder.ObjectID, _ int64) bool {

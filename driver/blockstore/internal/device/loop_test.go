@@ -1,0 +1,134 @@
+//go:build system && linux
+
+package device_test
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/minio/minio-go/v7"
+
+	"github.com/cistern-storage/cistern/driver/blockstore"
+	"github.com/cistern-storage/cistern/internal/testbed/miniotest"
+	"github.com/cistern-storage/cistern/internal/testbed/program"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// attach returns a loop device over a file.
+func attach(t *testing.T, file string) string {
+	t.Helper()
+	out, err := program.Output(exec.CommandContext(t.Context(), "losetup", "--find", "--show", file))
+	must(t, err)
+	device := strings.TrimSpace(out)
+	t.Cleanup(func() {
+		_, err := program.Output(exec.Command("losetup", "--detach", device)) //nolint:noctx // the test's context has ended
+		must(t, err)
+	})
+	return device
+}
+
+// filled returns a loop device that holds data, and its file.
+func filled(t *testing.T, data []byte) (device, file string) {
+	t.Helper()
+	file = filepath.Join(t.TempDir(), "backing")
+	must(t, os.WriteFile(file, data, 0o600))
+	return attach(t, file), file
+}
+
+func holds(t *testing.T, path string, want []byte) {
+	t.Helper()
+	got, err := os.ReadFile(path)
+	if must(t, err); !bytes.Equal(got, want) {
+		t.Fatalf("%s has the wrong content", path)
+	}
+}
+
+func TestLoopDevices(t *testing.T) {
+	server := miniotest.New(t, miniotest.Options{})
+	must(t, server.Client.MakeBucket(t.Context(), "backups", minio.MakeBucketOptions{}))
+	repo, err := blockstore.Init(t.Context(), blockstore.S3Config{
+		Endpoint: server.URL, Bucket: "backups",
+		Credentials: func() (blockstore.Credentials, error) {
+			return blockstore.Credentials{AccessKeyID: server.AccessKey, SecretAccessKey: server.SecretKey}, nil
+		},
+	}, "passphrase")
+	must(t, err)
+
+	// It has a short hole, a long one, and one at an end that is not a multiple of the block size.
+	data := make([]byte, 8<<20+512)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(data[:6<<20])
+	clear(data[4096:12288])
+	clear(data[1<<20 : 4<<20])
+	device, backing := filled(t, data)
+	source, err := blockstore.OpenSource(device) // held open, so that the device keeps its cache
+	must(t, err)
+	defer source.Close()
+	first, err := repo.Backup(t.Context(), source, blockstore.BackupOptions{Volume: "v", Name: "first"})
+	must(t, err)
+	restore := func(target string) error {
+		_, err := repo.Restore(t.Context(), first.Ref, target, blockstore.RestoreOptions{Overwrite: true})
+		return err
+	}
+
+	t.Run("holes become zero and a larger device keeps its tail", func(t *testing.T) {
+		want := bytes.Repeat([]byte("old"), 3<<20)
+		target, file := filled(t, want)
+		must(t, restore(target))
+		copy(want, data)
+		holds(t, target, want)
+		holds(t, file, want)
+	})
+
+	t.Run("too small a device is not written", func(t *testing.T) {
+		old := bytes.Repeat([]byte{1}, len(data)-512)
+		target, _ := filled(t, old)
+		if err := restore(target); !errors.Is(err, blockstore.ErrTargetTooSmall) {
+			t.Errorf("got %v", err)
+		}
+		holds(t, target, old)
+	})
+
+	t.Run("a device in use is refused", func(t *testing.T) {
+		holder, err := os.OpenFile(device, os.O_RDONLY|os.O_EXCL, 0) // as a mount holds it
+		must(t, err)
+		defer holder.Close()
+		if err := restore(device); !errors.Is(err, syscall.EBUSY) {
+			t.Errorf("got %v", err)
+		}
+	})
+
+	t.Run("a write that the device loses fails the restore", func(t *testing.T) {
+		dir := t.TempDir()
+		must(t, syscall.Mount("tmpfs", dir, "tmpfs", 0, "size=1m"))
+		t.Cleanup(func() { must(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+		thin := filepath.Join(dir, "thin")
+		must(t, errors.Join(os.WriteFile(thin, nil, 0o600), os.Truncate(thin, int64(len(data)))))
+		if err := restore(attach(t, thin)); !errors.Is(err, syscall.ENOSPC) && !errors.Is(err, syscall.EIO) {
+			t.Errorf("got %v", err)
+		}
+	})
+
+	t.Run("a change beneath the device's cache is seen", func(t *testing.T) {
+		must(t, os.WriteFile(backing, append([]byte("changed"), data[7:]...), 0o600))
+		again, err := blockstore.OpenSource(device)
+		must(t, err)
+		defer again.Close()
+		second, err := repo.Backup(t.Context(), again, blockstore.BackupOptions{Volume: "v", Name: "second"})
+		if must(t, err); second.BytesChanged != 4096 {
+			t.Errorf("got %+v", second.Stats)
+		}
+	})
+}
