@@ -44,8 +44,9 @@ func (a *adoption) addFromBucket(cmd *cobra.Command) error {
 	a.readOnly = a.readOnly || metav1.HasAnnotation(old.ObjectMeta, cosiapi.AnnotationReadOnly)
 
 	switch sameClaim := spec.BucketClaimRef.Namespace == was.Namespace && spec.BucketClaimRef.Name == was.Name; {
-	case spec.ExistingBucketID == "":
-		return fmt.Errorf("the Bucket %s was never provisioned, so it has no data to adopt", old.Name)
+	// An ID is stored before the bucket is made. If that was refused, the ID may be another tenant's.
+	case old.Spec.ExistingBucketID == "" && len(old.Status.Protocols) == 0:
+		return fmt.Errorf("the Bucket %s was never provisioned, so it has no data to adopt: if a bucket of that name is yours, adopt it by its ID", old.Name)
 	case old.Spec.DeletionPolicy == cosiapi.DeletionPolicyDelete:
 		return fmt.Errorf("the Bucket %s has deletionPolicy Delete, so its data goes with its claim: set the policy to Retain first", old.Name)
 	case a.name == old.Name:

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/container-object-storage-interface-api/apis/objectstorage/v1alpha1"
@@ -87,7 +88,12 @@ func (c *converter) bucket(d *document, old *v1alpha1.Bucket) runtime.Object {
 	if len(d.problems) > 0 {
 		return nil
 	}
-	bucket, err := staticbucket.New(objectMeta(d), spec)
+	metadata := objectMeta(d)
+	if spec.BucketClaimRef.UID != "" {
+		// Its claim is gone, and nothing else would ever say so and let it be deleted.
+		metav1.SetMetaDataAnnotation(&metadata, cosiapi.AnnotationClaimBeingDeleted, "true")
+	}
+	bucket, err := staticbucket.New(metadata, spec)
 	if err != nil {
 		d.refusef("%v", err)
 		return nil

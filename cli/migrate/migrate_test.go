@@ -83,6 +83,7 @@ func TestConversionKeepsDataAndNamesWhatChanges(t *testing.T) {
 		"a manifest alone is warned about":   {input: claim("photos", byClass, ""), has: byClass, note: "new, empty one"},
 		"a Bucket alone waits for its claim": {input: bucket("b", ofPhotos, "bucketID: id"), lacks: "uid", note: "next claim named shop/photos"},
 		"a stale Bucket cannot bind":         {input: bound + bucket("stale", ofPhotos, "bucketID: id2"), has: "uid: earlier", note: "Bucket stale: it belonged"},
+		"but can be deleted":                 {input: bound + bucket("stale", ofPhotos, "bucketID: id2"), has: "bucketclaim-being-deleted"},
 		"a static Bucket learns its claim":   {input: claim("photos", "existingBucketName: b", "") + bucket("b", "", "bucketID: id"), has: "bucketClaimRef:\n    name: photos"},
 		"an unprovisioned claim starts over": {input: claim("photos", byClass, "bucketName: b") + bucket("b", ofPhotos, ""), has: byClass, lacks: "kind: Bucket\n", note: "never provisioned"},
 		"GCP is GCS":                         {input: bound, has: "- GCS"},

@@ -62,9 +62,17 @@ func takeStock(ctx context.Context, d *driver.Driver, name string, c *cluster.Cl
 			s.owners[id] = access.Namespace + "/" + access.Name
 		}
 	}
-	ownedBuckets := sets.New[string]()
+	// A Bucket has its ID before the driver makes it or refuses to, so until it is
+	// provisioned it owns only a record that names it.
+	ownedBuckets, wantedBy := sets.New[string](), map[string]string{}
 	for _, b := range buckets.Items {
-		ownedBuckets.Insert(b.Status.BucketID, b.Spec.ExistingBucketID)
+		switch {
+		case b.Spec.DriverName != name:
+		case b.Spec.ExistingBucketID != "" || len(b.Status.Protocols) > 0:
+			ownedBuckets.Insert(b.Status.BucketID, b.Spec.ExistingBucketID)
+		default:
+			wantedBy[b.Name] = b.Status.BucketID
+		}
 	}
 	others := sets.New[string]()
 	counts := func(driverName string) bool {
@@ -81,7 +89,7 @@ func takeStock(ctx context.Context, d *driver.Driver, name string, c *cluster.Cl
 		}
 	}
 	for _, r := range bucketRecords {
-		if counts(r.Driver) && !ownedBuckets.Has(r.ID) {
+		if counts(r.Driver) && !ownedBuckets.Has(r.ID) && wantedBy[r.Bucket] != r.ID {
 			s.Buckets = append(s.Buckets, bucket{r.ID, r.Namespace, r.Claim, r.Exists})
 		}
 	}

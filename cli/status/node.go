@@ -21,7 +21,7 @@ type node struct {
 	Namespace string                 `json:"namespace,omitempty"`
 	Name      string                 `json:"name"`
 	Ready     metav1.ConditionStatus `json:"ready"`
-	// Reason and Message say why it is not ready.
+	// Reason and Message say why it is not ready, or what is wrong although it is.
 	Reason      string       `json:"reason,omitempty"`
 	Message     string       `json:"message,omitempty"`
 	UnusedSince *metav1.Time `json:"unusedSince,omitempty"`
@@ -39,6 +39,16 @@ func newNode(kind string, object metav1.Object, conditions []metav1.Condition) *
 	}
 	if object.GetDeletionTimestamp() != nil {
 		n.detail("being deleted")
+	}
+	return n
+}
+
+// newCOSINode also shows trouble with an object that still works, such as a back
+// end that is down, which its Ready condition gives as the reason.
+func newCOSINode(kind string, object metav1.Object, conditions []metav1.Condition) *node {
+	n := newNode(kind, object, conditions)
+	if ready := meta.FindStatusCondition(conditions, cosiapi.ConditionReady); ready != nil && ready.Reason != "Provisioned" && ready.Reason != "Released" {
+		n.Reason, n.Message = ready.Reason, ready.Message
 	}
 	return n
 }

@@ -68,7 +68,7 @@ func (t *tree) addClaims() {
 		buckets[bucket.Name] = &t.buckets.Items[i]
 	}
 	for _, claim := range t.claims.Items {
-		n := t.addRoot(claim.Namespace, newNode(claimKind, &claim, claim.Status.Conditions))
+		n := t.addRoot(claim.Namespace, newCOSINode(claimKind, &claim, claim.Status.Conditions))
 		n.detail("class", claim.Spec.BucketClassName)
 		unused := meta.FindStatusCondition(claim.Status.Conditions, cosiapi.ConditionUnused)
 		if unused != nil && unused.Status == metav1.ConditionTrue && t.now.Sub(unused.LastTransitionTime.Time) >= t.unusedAfter {
@@ -88,7 +88,7 @@ func (t *tree) addClaims() {
 }
 
 func bucketNode(bucket *cosiapi.Bucket) *node {
-	n := newNode("Bucket", bucket, bucket.Status.Conditions)
+	n := newCOSINode("Bucket", bucket, bucket.Status.Conditions)
 	n.detail("ID", bucket.Status.BucketID)
 	n.detail("driver", bucket.Spec.DriverName)
 	n.detail("policy", string(bucket.Spec.DeletionPolicy))
@@ -102,13 +102,15 @@ func bucketNode(bucket *cosiapi.Bucket) *node {
 func (t *tree) addAccesses() {
 	for _, access := range t.accesses.Items {
 		for _, entry := range access.Spec.BucketClaims {
-			n := t.parent(claimKind, access.Namespace, entry.BucketClaimName).add(newNode("BucketAccess", &access, access.Status.Conditions))
+			n := t.parent(claimKind, access.Namespace, entry.BucketClaimName).add(newCOSINode("BucketAccess", &access, access.Status.Conditions))
 			n.detail("objects", string(entry.AccessModes.ObjectData))
 			n.detail("tags", string(entry.AccessModes.ObjectMetadata))
 			n.detail("settings", string(entry.AccessModes.BucketMetadata))
 			secret := n.add(&node{Kind: "Secret", Name: entry.AccessSecretName, Ready: metav1.ConditionTrue})
 			if !slices.ContainsFunc(access.Status.Secrets, func(s cosiapi.WrittenSecret) bool { return s.Name == secret.Name }) {
 				secret.Ready, secret.Reason, secret.Message = metav1.ConditionFalse, "NotWritten", "it waits for its access"
+			} else if n.Ready != metav1.ConditionTrue {
+				secret.Ready, secret.Reason, secret.Message = metav1.ConditionUnknown, "AccessNotReady", "it was written once, and may be gone or out of date"
 			} else if keys := access.Status.Keys; keys != nil {
 				secret.detail("key issued", age(keys.IssuedAt, t.now))
 			}

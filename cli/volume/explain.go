@@ -37,7 +37,7 @@ func advise(err error) error {
 	case response.Code == minio.NoSuchBucket:
 		advice = "check BUCKET_NAME"
 	case response.Code == minio.AccessDenied:
-		advice = "use keys that read and write this bucket, or --read-only to restore, verify or list"
+		advice = "check that the keys are for this bucket, and may do that"
 	default:
 		return err
 	}

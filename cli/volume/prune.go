@@ -69,7 +69,7 @@ safe while backups and restores are running.`,
 	flags := cmd.Flags()
 	flags.BoolVar(&opts.DryRun, "dry-run", false, "report what would go, and delete nothing")
 	flags.DurationVar(&opts.ReaderDelay, "reader-delay", blockstore.DefaultReaderDelay,
-		"keep a deleted backup's data this long, for restores that run with --read-only")
+		"keep a deleted backup's data this long, for restores whose keys cannot write")
 	flags.DurationVar(&opts.AbandonAfter, "abandon-after", blockstore.DefaultAbandonAfter,
 		"take a backup or restore for dead when it has been silent this long")
 	return cmd

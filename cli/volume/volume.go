@@ -59,7 +59,7 @@ prompt.`,
 
 // addReadFlags gives a command that only reads its ways of opening a repository.
 func (s *settings) addReadFlags(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&s.open.ReadOnly, "read-only", false, "write nothing to the repository; needed with read-only keys")
+	cmd.Flags().BoolVar(&s.open.ReadOnly, "read-only", false, "do not even try to write to the repository")
 	cmd.Flags().Func("as-of", "see a versioned bucket as it was at this `time`, such as 2026-03-01T09:00:00Z",
 		func(value string) (err error) {
 			s.open.AsOf, err = parseMoment(value)
