@@ -100,7 +100,7 @@ type server string
 // startPrometheus labels its targets as the chart's ServiceMonitor does.
 func startPrometheus(t *testing.T, components map[string]*stack.Component) server {
 	t.Helper()
-	config := "global: {scrape_interval: 1s}\nscrape_configs:\n"
+	config := []byte("global: {scrape_interval: 1s}\nscrape_configs:\n")
 	for name, component := range components {
 		target, err := url.Parse(component.MetricsURL)
 		check(t, err)
@@ -108,10 +108,10 @@ func startPrometheus(t *testing.T, components map[string]*stack.Component) serve
 		if name == "provisioner" || name == "driver" {
 			backend = "main"
 		}
-		config += fmt.Sprintf("- {job_name: cistern-%s, honor_labels: true, static_configs: [{targets: [%q], labels: {backend: %q}}]}\n", name, target.Host, backend)
+		config = fmt.Appendf(config, "- {job_name: cistern-%s, honor_labels: true, static_configs: [{targets: [%q], labels: {backend: %q}}]}\n", name, target.Host, backend)
 	}
 	dir := t.TempDir()
-	check(t, os.WriteFile(filepath.Join(dir, "config.yaml"), []byte(config), 0o600))
+	check(t, os.WriteFile(filepath.Join(dir, "config.yaml"), config, 0o600))
 	address, err := program.FreeAddress(t.Context())
 	check(t, err)
 	process, err := program.Start(t.Context(), program.Spec{
