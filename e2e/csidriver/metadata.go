@@ -213,12 +213,10 @@ func sendRanges(ctx context.Context, t *tenant, faults control.Faults, request r
 	if asked := int(request.GetMaxResults()); asked > 0 {
 		limit = min(limit, asked)
 	}
+	if err := t.pass(ctx, control.Stream); err != nil {
+		return err
+	}
 	for batch := range slices.Chunk(ranges, limit) {
-		if batch[len(batch)-1].GetByteOffset() >= faults.HoldOffset {
-			if err := t.pass(ctx, control.Stream); err != nil {
-				return err
-			}
-		}
 		if err := send(batch); err != nil {
 			return err
 		}

@@ -69,15 +69,10 @@ func (d *driver) createUnclean(id string, size int64) error {
 	return errors.Join(err, file.Truncate(size), file.Close())
 }
 
-func (d *driver) DeleteVolume(ctx context.Context, request *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
-	id := request.GetVolumeId()
-	if v, err := find(d, d.volumes, id); err == nil {
-		if err := v.tenant.pass(ctx, control.Delete); err != nil {
-			return nil, err
-		}
-	}
+func (d *driver) DeleteVolume(_ context.Context, request *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	id := request.GetVolumeId()
 	if v := d.volumes[id]; v != nil {
 		if len(v.targets) > 0 {
 			return nil, status.Errorf(codes.FailedPrecondition, "volume %s is in use", id)

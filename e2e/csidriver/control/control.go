@@ -25,17 +25,14 @@ const (
 	Snapshot  Step = "snapshot"
 	Provision Step = "provision"
 	Publish   Step = "publish"
-	// Stream waits before it sends the first range at or beyond Faults.HoldOffset.
 	Stream    Step = "stream"
 	Unpublish Step = "unpublish"
-	Delete    Step = "delete"
 )
 
 // Faults say how the driver misbehaves. The zero value is a healthy driver.
 type Faults struct {
 	// Hold makes a step wait until the faults are replaced.
-	Hold       Step
-	HoldOffset int64
+	Hold Step
 	// AttachLimit refuses new attachments with ResourceExhausted.
 	AttachLimit bool
 	// Granularity widens ranges to multiples of this many bytes.
