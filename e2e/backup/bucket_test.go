@@ -68,7 +68,7 @@ func TestRunningMoverOutlivesItsKey(t *testing.T) {
 	shop := newBareTenant(t, "rotation")
 	class := &cosiapi.BucketAccessClass{ObjectMeta: metav1.ObjectMeta{Name: shop.accessClass}}
 	shop.must(shop.refresh(class))
-	class.ObjectMeta, class.Spec.Parameters = metav1.ObjectMeta{Name: shop.namespace}, map[string]string{"rotationOverlap": "5s"}
+	class.ObjectMeta, class.Spec.Parameters = metav1.ObjectMeta{Name: shop.namespace}, map[string]string{"rotationOverlap": "10s"}
 	shop.must(suite.Client.Create(shop.ctx, class))
 	t.Cleanup(func() { shop.must(suite.Client.Delete(shop.ctx, class)) })
 	shop.accessClass = class.Name

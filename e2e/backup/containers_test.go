@@ -25,7 +25,7 @@ func (t *tenant) awaitRunning(selector client.ListOption) (ids []string) {
 	t.Helper()
 	t.await(func() error {
 		for _, p := range t.pods(systemNamespace, selector) {
-			if statuses := p.Status.ContainerStatuses; len(statuses) > 0 && statuses[0].State.Running != nil {
+			if statuses := p.Status.ContainerStatuses; p.DeletionTimestamp == nil && len(statuses) > 0 && statuses[0].State.Running != nil {
 				ids = append(ids, strings.TrimPrefix(statuses[0].ContainerID, "containerd://"))
 			}
 		}

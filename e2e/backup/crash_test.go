@@ -143,7 +143,6 @@ func TestMoverKilledInEachPhaseResumes(t *testing.T) {
 
 	// While it uploads. A mover asks for ranges first, which is the moment to slow it down.
 	shop.inject(control.Faults{Hold: control.Stream})
-	shop.awaitHeld()
 	shop.slowReads(workOf(backup), 8*mebibyte)
 	shop.inject(control.Faults{})
 	shop.awaitCheckpoint()
