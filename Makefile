@@ -11,7 +11,7 @@ GO_TEST = go test -count=1 -timeout=30m $(TESTFLAGS)
 .PHONY: help build build-demo demo up tools cluster-tools test test-system lint generate bench bench-buckets chaos bench-volume bench-volume-scale image e2e e2e-tools bench-backup e2e-kind clean
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-19s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/cistern, and bin/kubectl-cistern for kubectl to find
 	go build -ldflags '$(LDFLAGS)' -o bin/cistern ./cmd/cistern
@@ -37,9 +37,11 @@ cluster-tools: fetch-minio fetch-helm fetch-kubectl fetch-rclone
 test: tools ## Run the tests that need neither root nor Docker
 	$(GO_TEST) ./...
 
-# Only packages with such tests are run, since the others would repeat "make test".
+# Only the tests in files with the tag, since the others would repeat "make test".
+SYSTEM_FILES = $(shell git grep --untracked -l '^//go:build.*system' -- '*_test.go')
+SYSTEM_TESTS = $(shell sed -n 's/^func \(Test[A-Za-z0-9_]*\).*/^\1$$/p' $(SYSTEM_FILES) | paste -sd '|' -)
 test-system: tools fetch-minio-next fetch-weed ## Run the tests that need root and Debian packages (see CONTRIBUTING.md)
-	$(GO_TEST) -tags system $$(git grep --untracked -l '^//go:build.*system' -- '*_test.go' | sed 's|^|./|; s|/[^/]*$$||' | sort -u)
+	$(GO_TEST) -tags system -run '$(SYSTEM_TESTS)' $(TESTFLAGS) $(addprefix ./,$(sort $(dir $(SYSTEM_FILES))))
 
 lint: ## Check the Go code, the chart and the workflows
 	"$$(tools/find golangci-lint)" run
