@@ -70,7 +70,7 @@ subjects:
 
 {{/*
 A disruption budget, then a Deployment up to its containers. Takes what
-cistern.labels does, root, name and account.
+cistern.labels does, root, name, account and, optionally, podAnnotations.
 */}}
 {{- define "cistern.deployment" -}}
 {{- $values := .root.Values -}}
@@ -99,7 +99,7 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "cistern.labels" . | fromYaml) ($values.podLabels | default dict) | toYaml | nindent 8 }}
-      {{- with $values.podAnnotations }}
+      {{- with merge (dict) ($values.podAnnotations | default dict) (.podAnnotations | default dict) }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:

@@ -8,6 +8,10 @@
 {{- end }}
 {{- $accounts = append $accounts $account }}
 {{- $self := dict "root" $ "component" "provisioner" "backend" $name }}
+{{- if eq $backend.type "aws" }}
+{{- /* EKS would otherwise give the driver's IAM role to both containers. */}}
+{{- $_ := set $self "podAnnotations" (dict "eks.amazonaws.com/skip-containers" "provisioner") }}
+{{- end }}
 ---
 {{ include "cistern.serviceAccount" (merge (dict "name" $account "annotations" $backend.serviceAccountAnnotations) $self) }}
 ---
