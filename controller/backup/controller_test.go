@@ -1,0 +1,87 @@
+package backup
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	"github.com/cistern-storage/cistern/driver/blockstore"
+)
+
+func TestTenants(t *testing.T) {
+	r := newRig(t, snapshotCRDs(t), "--max-movers=32", "--mover-priority-class=system-cluster-critical", `--mover-tolerations=[{"key": "storage", "operator": "Exists"}]`)
+	r.addSnapshotClasses(t)
+	r.each(t, slices.Concat(moverScenarios, deletionScenarios, repositoryScenarios, backupScenarios, groupScenarios, restoreScenarios, exportScenarios, apiScenarios)...)
+	r.each(t, scenario{"deleting the CRD deletes no backup", crdDeleted})
+}
+
+// TestClusterWide has the scenarios that affect every tenant, one after another.
+func TestClusterWide(t *testing.T) {
+	const recovery = "kept in the safe"
+	file := filepath.Join(t.TempDir(), "recovery")
+	must(t, os.WriteFile(file, []byte(recovery+"\r\n"), 0o600))
+	r := newRig(t, nil, "--max-movers=2", "--recovery-passphrase-file="+file)
+
+	u := r.newTenant(t)
+	u.open()
+	_, err := blockstore.Open(t.Context(), u.s3(), recovery, blockstore.OpenOptions{ReadOnly: true})
+	if err != nil {
+		t.Errorf("the recovery passphrase does not open a new repository: %v", err)
+	}
+
+	u.fill("data", "fast", "Block")
+	backup := says(u, u.begin("early", "data", ""), "SnapshotsNotInstalled", "snapshot.storage.k8s.io/v1")
+	says(u, ends(u, u.beginGroup("set", ""), backupapi.PhaseFailed), "GroupSnapshotsNotInstalled", "groupsnapshot.storage.k8s.io/v1")
+	_, err = envtest.InstallCRDs(r.Config, envtest.CRDInstallOptions{Paths: snapshotCRDs(t)})
+	must(t, err)
+	r.addSnapshotClasses(t)
+	ends(u, backup, backupapi.PhaseCompleted)
+
+	for _, s := range slices.Concat([]scenario{{"movers beyond the cap wait their turn", capped}, {"every write may be the controller's last", lostReplies}}, scheduleScenarios) {
+		r.each(t, s)
+	}
+}
+
+func capped(u *tenant) {
+	u.open()
+	arrivals, release := u.hold()
+	lanes := map[string]bool{}
+	for _, name := range []string{"a", "b"} {
+		u.fill(name, "fast", "Block")
+		u.begin(name, name, "")
+		pod := u.next(arrivals)
+		lanes[pod.Spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution[0].LabelSelector.String()] = true
+	}
+	if len(lanes) != 2 {
+		u.Errorf("two movers cannot share a node: %v", lanes)
+	}
+	u.fill("c", "fast", "Block")
+	u.nothingLeftOf(says(u, u.begin("c", "c", ""), "Queued", "at most 2 movers"))
+	u.gaugeIs(`cistern_backup_movers{state="queued"}`, 1)
+	release()
+	for _, backup := range u.backups(3) {
+		ends(u, &backup, backupapi.PhaseCompleted)
+	}
+}
+
+// lostReplies ends each pass at its first write, as a crash just after it would.
+func lostReplies(u *tenant) {
+	u.loseReplies.Store(true)
+	defer u.loseReplies.Store(false)
+	u.open()
+	data := u.fill("data", "retained", "Filesystem")
+	u.nothingLeftOf(u.backUp("first", "data", ""))
+	u.keepsSnapshots(0, 0)
+	u.request("files", "fast", "Filesystem", "1Mi", from("first"))
+	u.request("device", "fast", "Block", "1Mi", from("first"))
+	u.reads("files", data)
+	u.reads("device", data)
+	u.backups(1)
+	if lost := u.lost.Load(); lost < 30 {
+		u.Errorf("only %d replies were lost", lost)
+	}
+}

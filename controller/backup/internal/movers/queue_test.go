@@ -1,0 +1,45 @@
+package movers
+
+import (
+	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
+)
+
+func TestTheQueueAdmitsInOrderAndNeverBeyondItsCap(t *testing.T) {
+	q, now := &queue{max: 2, lanes: 2, granted: map[types.UID]grant{}}, time.Now()
+	running := map[types.UID]int{"from-before-a-restart": 0}
+	ask := func(uid types.UID, want bool, why string) int {
+		t.Helper()
+		lane, admitted := q.admit(kube.Owner{UID: uid}, running, now)
+		if admitted != want {
+			t.Fatalf("%s admitted: %t, but %s", uid, admitted, why)
+		}
+		return lane
+	}
+	if lane := ask("a", true, "there is room"); lane != 1 {
+		t.Errorf("a has lane %d, and the other is free", lane)
+	}
+	ask("b", false, "a counts before the cache shows its Job")
+	ask("c", false, "there is no room")
+	clear(running)
+	if next := q.next(running, now); len(next) != 1 || next[0].UID != "b" {
+		t.Errorf("next are %v, want b", next)
+	}
+	ask("c", false, "b came first")
+	ask("b", true, "it came first")
+
+	q.rejoin(kube.Owner{UID: "a"}, now)
+	ask("c", true, "a gave up its place")
+	q.leave("c")
+	ask("a", false, "it must let others pass for a while")
+	now = now.Add(askEvery)
+	ask("d", false, "a is back in front")
+
+	running["b"], now = 0, now.Add(forgetAfter)
+	ask("d", true, "a has stopped asking")
+	ask("e", false, "b's Job still runs")
+}
