@@ -2,15 +2,29 @@ package backup
 
 import (
 	"fmt"
+	"os"
+	"regexp"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/cistern-storage/cistern/internal/testbed/kubetest"
+	"github.com/cistern-storage/cistern/internal/testbed/program"
 )
 
-var apiScenarios = []scenario{{"the API server refuses bad manifests, and names the cause", func(u *tenant) {
+var apiScenarios = []scenario{{"the manual's manifests are accepted", func(u *tenant) {
+	page, err := os.ReadFile(program.InCheckout("docs", "backups.md"))
+	u.must(err)
+	blocks := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllSubmatch(page, -1)
+	if len(blocks) == 0 {
+		u.Fatal("the page has no manifests")
+	}
+	for _, block := range blocks {
+		u.must(kubetest.Apply(u.Context(), client.NewDryRunClient(u.Client), u.ns, block[1]))
+	}
+}}, {"the API server refuses bad manifests, and names the cause", func(u *tenant) {
 	const (
 		repository = "bucketClaimName: a, bucketAccessClassName: a, passphraseSecretRef: {name: a}, "
 		backup     = "repositoryName: a, source: {persistentVolumeClaimName: a}, "

@@ -76,6 +76,7 @@ var scheduleScenarios = []scenario{
 		byHand := u.backUp("by-hand", "data", "")
 		s := u.schedule("retention: {last: 1}")
 		defer u.remove(s)
+		until(u, s, func() bool { return s.Status.Claims == 1 })
 		u.tick(s, 0)
 		held := u.backups(2)[1]
 		u.patch(&held, `{"spec": {"hold": true}}`)
@@ -113,12 +114,20 @@ var scheduleScenarios = []scenario{
 		stored := slices.DeleteFunc(u.backups(4), func(b backupapi.VolumeBackup) bool { return !b.Status.IsReady() })
 		u.holds(u.store(), ids(stored...)...)
 	}},
-	{"a schedule that cannot run says why", func(u *tenant) {
+	{"a schedule that cannot run says why, and runs once it is mended", func(u *tenant) {
 		s := u.schedule("")
 		defer u.remove(s)
 		says(u, s, "BackupRepositoryNotFound", "main")
 		u.open()
 		says(u, s, "NoClaims", "")
+		u.fill("data", "fast", "Block")
+		u.patch(s, `{"spec": {"volumeSnapshotClassName": "misspelt"}}`)
+		until(u, s, func() bool { return s.Status.Claims == 1 })
+		u.tick(s, 0)
+		says(u, s, "BackupWaiting", "misspelt")
+		u.patch(s, `{"spec": {"volumeSnapshotClassName": "files"}}`)
+		u.tick(s, 0)
+		ends(u, &u.backups(1)[0], backupapi.PhaseCompleted)
 		u.patch(s, `{"spec": {"schedule": "every night"}}`)
 		says(u, s, "InvalidSchedule", "every night")
 	}},

@@ -163,7 +163,8 @@ spec:
             description: Status says what was found in the store.
             properties:
               backups:
-                description: Backups is the number of volume backups in the store.
+                description: Backups is the number of volume backups that the last
+                  sync found in the store.
                 format: int64
                 type: integer
               conditions:
@@ -249,8 +250,9 @@ spec:
                 format: date-time
                 type: string
               lastVerifyTime:
-                description: LastVerifyTime is when a check of all stored data last
-                  ran.
+                description: |-
+                  LastVerifyTime is when a check of all stored data last ended. The
+                  condition Verified says how; while it is false, each pruning checks all data.
                 format: date-time
                 type: string
               maintenance:

@@ -18,6 +18,8 @@ import (
 	"github.com/cistern-storage/cistern/internal/workorder"
 )
 
+var errUnknownWork = errors.New("the work order asks for nothing that this mover can do: run the same image as the backup controller")
+
 // Paths says where a mover finds its input and leaves its result.
 type Paths struct {
 	Order, Token, Device, Result string
@@ -75,7 +77,7 @@ func (m *mover) run(ctx context.Context) (err error) {
 	case m.order.Maintain != nil:
 		return m.maintain(ctx, repository)
 	default:
-		return errors.New("the work order asks for nothing that this mover can do")
+		return errUnknownWork
 	}
 }
 
@@ -107,6 +109,6 @@ func permanent(err error) bool {
 	return slices.ContainsFunc([]error{
 		blockstore.ErrNoRepository, blockstore.ErrExists, blockstore.ErrWrongPassphrase, blockstore.ErrNewerFormat,
 		blockstore.ErrBadName, blockstore.ErrNotFound, blockstore.ErrReadOnly, blockstore.ErrDamaged,
-		blockstore.ErrTargetTooSmall, export.ErrExists,
+		blockstore.ErrTargetTooSmall, export.ErrExists, errUnknownWork,
 	}, func(target error) bool { return errors.Is(err, target) })
 }

@@ -90,7 +90,7 @@ type BackupRepositoryStatus struct {
 	// or with another one is reported, and no new store is created.
 	// +optional
 	RepositoryID string `json:"repositoryID,omitempty"`
-	// Backups is the number of volume backups in the store.
+	// Backups is the number of volume backups that the last sync found in the store.
 	// +optional
 	Backups *int64 `json:"backups,omitempty"`
 	// LastSyncTime is when the bucket was last read.
@@ -105,7 +105,8 @@ type BackupRepositoryStatus struct {
 	// LastPruneTime is when pruning last ran.
 	// +optional
 	LastPruneTime *metav1.Time `json:"lastPruneTime,omitempty"`
-	// LastVerifyTime is when a check of all stored data last ran.
+	// LastVerifyTime is when a check of all stored data last ended. The
+	// condition Verified says how; while it is false, each pruning checks all data.
 	// +optional
 	LastVerifyTime *metav1.Time `json:"lastVerifyTime,omitempty"`
 	// LastMaintainRequest is the value of the annotation backup.cistern.dev/maintain

@@ -43,6 +43,11 @@ func (c *Controller) dispose(ctx context.Context, group *backupapi.VolumeGroupBa
 		return err
 	}
 	for _, member := range members {
+		if why := uses.Protect(member); why != "" {
+			return reconcile.Waiting("Protected", "%s", why)
+		}
+	}
+	for _, member := range members {
 		if err := store.DeleteData(ctx, member); err != nil {
 			return err
 		}

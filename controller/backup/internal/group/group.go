@@ -167,10 +167,21 @@ func (c *Controller) cleanUp(ctx context.Context, group *backupapi.VolumeGroupBa
 		return false, err
 	}
 	// After one member has failed, the others still finish: theirs may be the only recent backups.
+	busy := false
 	for _, member := range members {
-		if group.DeletionTimestamp == nil && run.Busy(member.Run()) {
-			return false, nil
+		if !run.Busy(member.Run()) {
+			continue
 		}
+		busy = true
+		// One that has not started may wait for ever, and so would the snapshot.
+		if group.Status.Phase == backupapi.PhaseFailed && member.Status.Timeline.Started == nil {
+			if err := c.RemoveUnchanged(ctx, member); err != nil {
+				return false, err
+			}
+		}
+	}
+	if busy && group.DeletionTimestamp == nil {
+		return false, nil
 	}
 	if group.Status.IsReady() {
 		if err := c.Snapshots.KeepGroupAsBase(ctx, group); err != nil {

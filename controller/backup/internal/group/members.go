@@ -107,7 +107,7 @@ func tally(group *backupapi.VolumeGroupBackup, members []*backupapi.VolumeBackup
 		case member.Status.Settled() && ready != nil:
 			outcome = reconcile.Stalled("MemberFailed", "VolumeBackup %q failed: %s", member.Name, ready.Message)
 		case outcome == nil:
-			outcome = reconcile.Waiting("MembersRunning", "waiting for VolumeBackup %q", member.Name)
+			outcome = reconcile.Waiting("MembersRunning", "waiting for VolumeBackup %q", member.Name).Routine()
 		}
 	}
 	status.Progress = fmt.Sprintf("%d%%", min(percent/max(len(members), 1), 99))

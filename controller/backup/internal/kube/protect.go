@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -51,12 +50,19 @@ func AwaitsRestore(claim *corev1.PersistentVolumeClaim) bool {
 // Uses says which of a namespace's backups must keep their data for now.
 type Uses struct {
 	// readers holds a reason for each VolumeBackup that is being read, by name.
-	readers map[string]string
-	// kept holds a reason for each stored backup, by manifest ID, so that objects
-	// which name the same data protect one another.
-	kept map[string]string
-	// Backups are all the namespace's VolumeBackups.
-	Backups []backupapi.VolumeBackup
+	readers reasons
+	// kept holds a reason for each stored backup and group, by backup ID, so that
+	// objects which name the same data protect one another.
+	kept reasons
+}
+
+type reasons map[string]string
+
+// note keeps the greatest reason, so that a message does not change with the order of a list.
+func (r reasons) note(key, reason string) {
+	if key != "" {
+		r[key] = max(r[key], reason)
+	}
 }
 
 // UsesOf looks for holds, restores and exports.
@@ -64,41 +70,46 @@ func UsesOf(ctx context.Context, from client.Reader, namespace string) (Uses, er
 	var (
 		claims  corev1.PersistentVolumeClaimList
 		backups backupapi.VolumeBackupList
+		groups  backupapi.VolumeGroupBackupList
 		exports backupapi.SnapshotExportList
 	)
-	for _, list := range []client.ObjectList{&claims, &backups, &exports} {
+	for _, list := range []client.ObjectList{&claims, &backups, &groups, &exports} {
 		if err := from.List(ctx, list, client.InNamespace(namespace)); err != nil && !absent(err) {
 			return Uses{}, fmt.Errorf("looking for backups in use: %w", err)
 		}
 	}
-	u := Uses{readers: map[string]string{}, kept: map[string]string{}, Backups: backups.Items}
-	// The greatest reason wins, so that a message does not change with the order of a list.
-	note := func(reasons map[string]string, key, reason string) {
-		if key != "" {
-			reasons[key] = max(reasons[key], reason)
-		}
-	}
+	u := Uses{readers: reasons{}, kept: reasons{}}
 	for i := range claims.Items {
 		if claim := &claims.Items[i]; AwaitsRestore(claim) {
-			note(u.readers, RestoreSource(claim), fmt.Sprintf("claim %q is being restored from it", claim.Name))
+			u.readers.note(RestoreSource(claim), fmt.Sprintf("claim %q is being restored from it", claim.Name))
 		}
 	}
 	for i := range exports.Items {
 		if export := &exports.Items[i]; !export.Status.Settled() {
-			note(u.readers, export.Spec.Source.VolumeBackupName, fmt.Sprintf("SnapshotExport %q is reading it", export.Name))
+			u.readers.note(export.Spec.Source.VolumeBackupName, fmt.Sprintf("SnapshotExport %q is reading it", export.Name))
 		}
 	}
 	for i := range backups.Items {
-		note(u.kept, backups.Items[i].Status.ManifestID, u.own(&backups.Items[i]))
+		backup := &backups.Items[i]
+		id := cmp.Or(backup.Status.BackupID, backup.Spec.Source.BackupID)
+		u.kept.note(id, cmp.Or(held(backupapi.KindVolumeBackup, backup, backup.Spec.Hold), u.readers[backup.Name]))
+	}
+	for i := range groups.Items {
+		group := &groups.Items[i]
+		why := held(backupapi.KindVolumeGroupBackup, group, group.Spec.Hold)
+		u.kept.note(cmp.Or(group.Status.BackupID, group.Spec.BackupID), why)
+		for _, member := range group.Status.Members {
+			u.kept.note(member.BackupID, why)
+		}
 	}
 	return u, nil
 }
 
-func (u Uses) own(backup *backupapi.VolumeBackup) string {
-	if backup.Spec.Hold {
-		return fmt.Sprintf("VolumeBackup %q has spec.hold set", backup.Name)
+func held(kind string, object client.Object, hold bool) string {
+	if !hold {
+		return ""
 	}
-	return u.readers[backup.Name]
+	return fmt.Sprintf("%s %q has spec.hold set", kind, object.GetName())
 }
 
 // Read reports whether a restore or an export names a backup.
@@ -106,23 +117,14 @@ func (u Uses) Read(backup *backupapi.VolumeBackup) bool { return u.readers[backu
 
 // Protect returns why a backup's data must stay, or "".
 func (u Uses) Protect(backup *backupapi.VolumeBackup) string {
-	return cmp.Or(u.own(backup), u.kept[backup.Status.ManifestID])
+	return cmp.Or(held(backupapi.KindVolumeBackup, backup, backup.Spec.Hold), u.kept[backup.Status.BackupID])
 }
 
 // ProtectGroup returns why a group's data must stay, or "".
 func (u Uses) ProtectGroup(group *backupapi.VolumeGroupBackup) string {
-	if group.Spec.Hold {
-		return fmt.Sprintf("VolumeGroupBackup %q has spec.hold set", group.Name)
-	}
-	why := ""
-	for i := range u.Backups {
-		backup := &u.Backups[i]
-		isMember := func(m backupapi.GroupMember) bool {
-			return m.VolumeBackupName == backup.Name || m.BackupID != "" && m.BackupID == backup.Status.BackupID
-		}
-		if slices.ContainsFunc(group.Status.Members, isMember) {
-			why = max(why, u.Protect(backup))
-		}
+	why := cmp.Or(held(backupapi.KindVolumeGroupBackup, group, group.Spec.Hold), u.kept[group.Status.BackupID])
+	for _, member := range group.Status.Members {
+		why = cmp.Or(why, u.kept[member.BackupID])
 	}
 	return why
 }

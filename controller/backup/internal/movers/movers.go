@@ -3,6 +3,7 @@
 package movers
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strconv"
@@ -24,7 +25,11 @@ import (
 	"github.com/cistern-storage/cistern/internal/workorder"
 )
 
-const namePrefix = "cistern-mover-"
+const (
+	namePrefix = "cistern-mover-"
+	// startWithin is how long a mover that has not started may keep others waiting.
+	startWithin = 10 * time.Minute
+)
 
 // Movers is shared by every controller that needs one.
 type Movers struct {
@@ -139,6 +144,9 @@ func (m *Movers) launch(ctx context.Context, w Work, status *backupapi.RunStatus
 
 // attend looks after a Job that has not ended.
 func (m *Movers) attend(ctx context.Context, w Work, job *batchv1.Job, seen observation, status *backupapi.RunStatus) error {
+	if !seen.started && time.Since(job.CreationTimestamp.Time) > startWithin && m.queue.length() > 0 {
+		return m.requeue(ctx, w, status, cmp.Or(seen.obstacle, "the mover's volume is not ready"))
+	}
 	if w.hasVolume() {
 		volumeName, err := m.awaitVolume(ctx, w, status)
 		if err != nil {
@@ -173,14 +181,15 @@ func (m *Movers) attend(ctx context.Context, w Work, job *batchv1.Job, seen obse
 	if seen.obstacle != "" {
 		return reconcile.Waiting("MoverRetrying", "%s", seen.obstacle).After(kube.Poll)
 	}
-	return reconcile.Waiting("Transferring", "the mover is running").After(kube.Poll)
+	return reconcile.Waiting("Transferring", "the mover is running").After(kube.Poll).Routine()
 }
 
 func starting(obstacle string) error {
-	if obstacle != "" {
-		obstacle = ": " + obstacle
+	const message = "waiting for the mover and its volume"
+	if obstacle == "" {
+		return reconcile.Waiting("MoverStarting", message).After(kube.Poll).Routine()
 	}
-	return reconcile.Waiting("MoverStarting", "waiting for the mover and its volume%s", obstacle).After(kube.Poll)
+	return reconcile.Waiting("MoverStarting", "%s: %s", message, obstacle).After(kube.Poll)
 }
 
 // requeue gives up the Job and its place, and keeps the volume.
@@ -223,21 +232,22 @@ func (m *Movers) Idle(ctx context.Context, owner kube.Owner) (bool, error) {
 	return !found && err == nil, err
 }
 
-// running returns the lanes of the Jobs that have not ended.
-func (m *Movers) running(ctx context.Context) (map[types.UID]int, error) {
+// running returns the places of the Jobs that have not ended.
+func (m *Movers) running(ctx context.Context) (places, error) {
 	var jobs batchv1.JobList
 	if err := m.List(ctx, &jobs, client.InNamespace(m.Namespace), client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("listing movers: %w", err)
 	}
-	lanes := map[types.UID]int{}
+	taken := places{}
 	for i := range jobs.Items {
 		job := &jobs.Items[i]
 		lane, err := strconv.ParseUint(job.Labels[laneLabel], 10, 16)
-		if err == nil && condition(job, batchv1.JobComplete) == nil && condition(job, batchv1.JobFailed) == nil {
-			lanes[types.UID(job.Labels[backupapi.WorkLabel])] = int(lane)
+		owner, owned := kube.OwnerOf(job)
+		if owned && err == nil && condition(job, batchv1.JobComplete) == nil && condition(job, batchv1.JobFailed) == nil {
+			taken[owner.UID] = place{lane: int(lane), namespace: owner.Namespace}
 		}
 	}
-	return lanes, nil
+	return taken, nil
 }
 
 func (m *Movers) podsOf(ctx context.Context, owner kube.Owner) ([]corev1.Pod, error) {

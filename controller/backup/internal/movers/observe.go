@@ -26,8 +26,9 @@ const (
 	attachmentIndex   = "volume"
 	// logTimeout bounds what an unreachable kubelet can add to a run.
 	logTimeout = time.Second
-	// settling is how long a Pod is left alone: a short run needs no progress, and
-	// the scheduler always finds a new claim unbound at first.
+	// unboundClaim is what the scheduler says while any clone is being provisioned.
+	unboundClaim = "unbound immediate PersistentVolumeClaims"
+	// settling is how long a Pod is left alone, since a short run needs no commentary.
 	settling = 3 * time.Second
 )
 
@@ -95,7 +96,7 @@ func obstacle(job *batchv1.Job, active *corev1.Pod, lastError string) string {
 		return waiting.Reason + ": " + waiting.Message
 	}
 	for _, c := range active.Status.Conditions {
-		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
+		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && !strings.Contains(c.Message, unboundClaim) {
 			return c.Message
 		}
 	}

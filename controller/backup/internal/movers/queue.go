@@ -18,9 +18,9 @@ const (
 	forgetAfter = 3 * askEvery
 )
 
-// queue admits movers first come, first served. The Jobs are its record: what it
-// keeps in memory only orders the waiting and covers the cache's delay. Each
-// method takes the lanes of the running Jobs, by their owners' UIDs.
+// queue admits movers: the namespace with the fewest goes first, and otherwise
+// whoever came first. The Jobs are its record. What it keeps in memory only orders
+// the waiting and covers the cache's delay.
 type queue struct {
 	max, lanes int
 
@@ -34,42 +34,51 @@ type waiter struct {
 	asked, notBefore time.Time
 }
 
+// place is what a running mover takes up.
+type place struct {
+	lane      int
+	namespace string
+}
+
+// places holds running movers by their owners' UIDs.
+type places = map[types.UID]place
+
 type grant struct {
-	lane int
-	at   time.Time
+	place
+	at time.Time
 }
 
 // admit returns the lane for a new Job, or puts its owner in line.
-func (q *queue) admit(owner kube.Owner, running map[types.UID]int, now time.Time) (lane int, admitted bool) {
+func (q *queue) admit(owner kube.Owner, running places, now time.Time) (lane int, admitted bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	taken := q.taken(running, now)
-	if lane, ok := taken[owner.UID]; ok {
-		return lane, true
+	if p, ok := taken[owner.UID]; ok {
+		return p.lane, true
 	}
 	if i := q.index(owner.UID); i >= 0 {
 		q.waiting[i].asked = now
 	} else {
 		q.waiting = append(q.waiting, waiter{Owner: owner, asked: now})
 	}
-	if !slices.Contains(q.front(len(taken), now), owner) {
+	if !slices.Contains(q.front(taken, now), owner) {
 		return 0, false
 	}
 	load := make([]int, q.lanes)
-	for _, lane := range taken {
-		load[lane%q.lanes]++
+	for _, p := range taken {
+		load[p.lane%q.lanes]++
 	}
 	lane = slices.Index(load, slices.Min(load))
 	q.drop(owner.UID)
-	q.granted[owner.UID] = grant{lane: lane, at: now}
+	q.granted[owner.UID] = grant{place: place{lane: lane, namespace: owner.Namespace}, at: now}
 	return lane, true
 }
 
 // next returns the owners that would be admitted now.
-func (q *queue) next(running map[types.UID]int, now time.Time) []kube.Owner {
+func (q *queue) next(running places, now time.Time) []kube.Owner {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.front(len(q.taken(running, now)), now)
+	return q.front(q.taken(running, now), now)
 }
 
 // leave gives up an owner's place or grant.
@@ -93,23 +102,36 @@ func (q *queue) length() int {
 	return len(q.waiting)
 }
 
-func (q *queue) taken(running map[types.UID]int, now time.Time) map[types.UID]int {
+func (q *queue) taken(running places, now time.Time) places {
 	q.waiting = slices.DeleteFunc(q.waiting, func(w waiter) bool { return now.Sub(w.asked) > forgetAfter })
 	maps.DeleteFunc(q.granted, func(_ types.UID, g grant) bool { return now.Sub(g.at) > forgetAfter })
-	taken := map[types.UID]int{}
+	taken := places{}
 	for uid, g := range q.granted {
-		taken[uid] = g.lane
+		taken[uid] = g.place
 	}
 	maps.Copy(taken, running)
 	return taken
 }
 
-func (q *queue) front(taken int, now time.Time) []kube.Owner {
+func (q *queue) front(taken places, now time.Time) []kube.Owner {
+	share := map[string]int{}
+	for _, p := range taken {
+		share[p.namespace]++
+	}
 	var front []kube.Owner
-	for _, w := range q.waiting {
-		if taken+len(front) < q.max && !now.Before(w.notBefore) {
-			front = append(front, w.Owner)
+	for len(taken)+len(front) < q.max {
+		var best *waiter
+		for i := range q.waiting {
+			w := &q.waiting[i]
+			if !now.Before(w.notBefore) && !slices.Contains(front, w.Owner) && (best == nil || share[w.Namespace] < share[best.Namespace]) {
+				best = w
+			}
 		}
+		if best == nil {
+			break
+		}
+		front = append(front, best.Owner)
+		share[best.Namespace]++
 	}
 	return front
 }

@@ -11,7 +11,7 @@ import (
 
 func TestTheQueueAdmitsInOrderAndNeverBeyondItsCap(t *testing.T) {
 	q, now := &queue{max: 2, lanes: 2, granted: map[types.UID]grant{}}, time.Now()
-	running := map[types.UID]int{"from-before-a-restart": 0}
+	running := places{"from-before-a-restart": {}}
 	ask := func(uid types.UID, want bool, why string) int {
 		t.Helper()
 		lane, admitted := q.admit(kube.Owner{UID: uid}, running, now)
@@ -39,7 +39,19 @@ func TestTheQueueAdmitsInOrderAndNeverBeyondItsCap(t *testing.T) {
 	now = now.Add(askEvery)
 	ask("d", false, "a is back in front")
 
-	running["b"], now = 0, now.Add(forgetAfter)
+	running["b"], now = place{}, now.Add(forgetAfter)
 	ask("d", true, "a has stopped asking")
 	ask("e", false, "b's Job still runs")
+}
+
+func TestTheNamespaceWithTheFewestMoversGoesFirst(t *testing.T) {
+	q, now := &queue{max: 2, lanes: 1, granted: map[types.UID]grant{}}, time.Now()
+	running := places{"a": {namespace: "busy"}, "b": {namespace: "busy"}}
+	for _, namespace := range []string{"busy", "quiet"} {
+		q.admit(kube.Owner{UID: types.UID(namespace), NamespacedName: types.NamespacedName{Namespace: namespace}}, running, now)
+	}
+	delete(running, "a")
+	if next := q.next(running, now); len(next) != 1 || next[0].Namespace != "quiet" {
+		t.Errorf("next are %v, want the quiet namespace's", next)
+	}
 }

@@ -163,7 +163,13 @@ func (m *Movers) awaitVolume(ctx context.Context, w Work, status *backupapi.RunS
 		return "", err
 	}
 	if !madeForItsClaim(&volume) {
-		return "", reconcile.Stalled("ForeignVolume", "Kubernetes gave the mover the existing PersistentVolume %q instead of a new one; it was neither read nor written", volume.Name)
+		// Deleting the claim must not take someone's data with it.
+		if err := reconcile.EditMetadata(ctx, m, &volume, func(v *corev1.PersistentVolume) {
+			v.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
+		}); err != nil {
+			return "", err
+		}
+		return "", reconcile.Stalled("ForeignVolume", "Kubernetes gave the mover the existing PersistentVolume %q instead of a new one; it was neither read nor written, and now has the policy Retain", volume.Name)
 	}
 	run.Mark(&status.Timeline.CloneBound)
 	return volume.Name, nil

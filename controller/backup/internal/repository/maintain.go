@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
@@ -78,8 +79,8 @@ func (c *Controller) startIfDue(ctx context.Context, p *pass, owner kube.Owner) 
 		}
 		return err
 	}
-	// Only reading the data again can show that known damage is gone.
-	status.Maintenance = &backupapi.Maintenance{Prune: prune, ReadData: verify || status.DamagedBackups > 0}
+	// Only reading the data again can show that known damage is gone, or make up for a run that failed.
+	status.Maintenance = &backupapi.Maintenance{Prune: prune, ReadData: verify || meta.IsStatusConditionFalse(status.Conditions, backupapi.ConditionVerified)}
 	status.LastMaintainRequest = request
 	return p.SaveStatus(ctx)
 }

@@ -138,10 +138,7 @@ func (c *Controller) open(ctx context.Context, location *stores.Location, unsafe
 	case unsafe != nil:
 		return nil, unsafe
 	}
-	if _, err := blockstore.Init(ctx, location.Config(), string(location.Passphrase)); err != nil && !errors.Is(err, blockstore.ErrExists) {
-		return nil, fmt.Errorf("creating the store: %w", err)
-	}
-	return c.Stores.Open(ctx, location)
+	return c.Stores.Create(ctx, location)
 }
 
 func (c *Controller) syncDue(p *pass) bool {

@@ -31,6 +31,8 @@ type entry struct {
 type shown struct {
 	entry
 	object run.Object
+	// harmless means that deleting the object would neither delete data nor drop a hold.
+	harmless bool
 }
 
 // sync makes the repository's objects agree with its bucket. It deletes no data.
@@ -43,7 +45,7 @@ func (c *Controller) sync(ctx context.Context, repository *backupapi.BackupRepos
 	}
 	groups, groupsErr := store.ListGroups(ctx)
 	backups, backupsErr := store.List(ctx, "")
-	if len(backups) == 0 {
+	if len(backups) == 0 && repository.Status.LastSyncTime != nil {
 		// A store that was wiped or replaced looks the same, to a handle opened earlier.
 		c.Stores.Forget(location)
 		if _, err := c.Stores.Open(ctx, location); err != nil {
@@ -82,16 +84,20 @@ func (c *Controller) objectsOf(ctx context.Context, repository *backupapi.Backup
 	}
 	for i := range backups.Items {
 		if b := &backups.Items[i]; b.Spec.RepositoryName == repository.Name {
-			objects = append(objects, shown{entry{cmp.Or(b.Status.BackupID, b.Spec.Source.BackupID), b.Status.ManifestID}, b})
+			objects = append(objects, shown{entry{cmp.Or(b.Status.BackupID, b.Spec.Source.BackupID), b.Status.ManifestID}, b, retains(b.Spec.DeletionPolicy, b.Spec.Hold)})
 		}
 	}
 	for i := range groups.Items {
 		if g := &groups.Items[i]; g.Spec.RepositoryName == repository.Name {
-			objects = append(objects, shown{entry{cmp.Or(g.Status.BackupID, g.Spec.BackupID), g.Status.RecordID}, g})
+			objects = append(objects, shown{entry{cmp.Or(g.Status.BackupID, g.Spec.BackupID), g.Status.RecordID}, g, retains(g.Spec.DeletionPolicy, g.Spec.Hold)})
 		}
 	}
 	// A mover may commit after its run has been given up. That backup gets an object of its own.
 	return slices.DeleteFunc(objects, func(s shown) bool { return s.object.Run().Phase == backupapi.PhaseFailed }), nil
+}
+
+func retains(policy backupapi.DeletionPolicy, hold bool) bool {
+	return policy == backupapi.DeletionPolicyRetain && !hold
 }
 
 func (c *Controller) markMissing(ctx context.Context, objects []shown, backups []blockstore.Backup, groups []blockstore.Group) error {
@@ -106,7 +112,7 @@ func (c *Controller) markMissing(ctx context.Context, objects []shown, backups [
 		var err error
 		switch status := s.object.Run(); {
 		case s.object.GetDeletionTimestamp() != nil:
-		case !stored[s.entry] && s.object.GetLabels()[backupapi.FoundLabel] != "":
+		case !stored[s.entry] && s.harmless && s.object.GetLabels()[backupapi.FoundLabel] != "":
 			err = c.RemoveUnchanged(ctx, s.object)
 		case status.Phase == backupapi.PhaseCompleted && status.IsReady() != stored[s.entry]:
 			ready := metav1.Condition{Type: reconcile.Ready, Status: metav1.ConditionTrue, Reason: run.ReasonStored, Message: "it is in the repository again"}

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
 )
 
@@ -66,5 +68,17 @@ func TestRetentionAfterEveryRunKeepsWhatOnePassWould(t *testing.T) {
 	}
 	if want := prune(all); !slices.Equal(rolling, want) {
 		t.Errorf("kept %v, want %v", rolling, want)
+	}
+}
+
+func TestNothingExpiresAfterDamageUntilThereIsANewerBackup(t *testing.T) {
+	now := time.Now()
+	stored := &backupapi.VolumeBackup{}
+	stored.Status.Conditions = []metav1.Condition{{Type: backupapi.ConditionReady, Status: metav1.ConditionTrue}}
+	all := []made{{Object: stored, repository: "main", time: now}, {Object: stored, repository: "main", time: now.Add(-time.Hour)}}
+	for found, want := range map[time.Time]int{now.Add(time.Minute): 0, now.Add(-time.Minute): 1} {
+		if expired, _ := surplus(all, &backupapi.Retention{Last: 1}, time.UTC, map[string]time.Time{"main": found}); len(expired) != want {
+			t.Errorf("with damage found %s after the last backup, %d expire; want %d", found.Sub(now), len(expired), want)
+		}
 	}
 }

@@ -145,11 +145,18 @@ func (c *Controller) startRun(ctx context.Context, schedule *backupapi.BackupSch
 		}
 	}
 	for _, m := range all {
-		// A run that waits for another repository must not hold up this one.
-		if object, ok := wanted[m.claim]; ok && !m.Run().Settled() && m.repository == spec.RepositoryName {
+		object, ok := wanted[m.claim]
+		switch {
+		case !ok || m.Run().Settled():
+		case m.GetName() == object.GetName():
 			delete(wanted, m.claim)
-			if object.GetName() != m.GetName() {
-				c.Warn(schedule, "RunSkipped", "a run is skipped, because %s has not ended", m.GetName())
+		case m.Run().Timeline.Started != nil:
+			delete(wanted, m.claim)
+			c.Warn(schedule, "RunSkipped", "a run is skipped, because %s has not ended", m.GetName())
+		case m.Run().Progress == "" && *m.policy == backupapi.DeletionPolicyRetain:
+			// It has no data, and may wait for something that the schedule no longer names.
+			if err := c.RemoveUnchanged(ctx, m.Object); err != nil {
+				return err
 			}
 		}
 	}

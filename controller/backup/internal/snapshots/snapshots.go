@@ -216,7 +216,7 @@ func unready(kind, name string, created time.Time, bound bool, failure *snapshot
 	case !bound && overdue:
 		return reconcile.Stalled("SnapshotFailed", "nothing has acted on %s %q: check that the snapshot controller runs and has this kind turned on", kind, name)
 	default:
-		return reconcile.Waiting("Snapshotting", "waiting for %s %q to be ready", kind, name).After(time.Minute)
+		return reconcile.Waiting("Snapshotting", "waiting for %s %q to be ready", kind, name).After(time.Minute).Routine()
 	}
 }
 

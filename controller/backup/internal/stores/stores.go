@@ -123,6 +123,19 @@ func (l *Location) identity() [6]string {
 // Open opens the store at a location. Its error matches blockstore.ErrNoRepository
 // only if the bucket holds none and the repository has never seen one.
 func (s *Stores) Open(ctx context.Context, l *Location) (*Store, error) {
+	return s.open(l, func(config blockstore.S3Config) (*blockstore.Repository, error) {
+		return blockstore.Open(ctx, config, string(l.Passphrase), blockstore.OpenOptions{ReadOnly: l.ReadOnly})
+	})
+}
+
+// Create creates the store at a location. It fails if there is one.
+func (s *Stores) Create(ctx context.Context, l *Location) (*Store, error) {
+	return s.open(l, func(config blockstore.S3Config) (*blockstore.Repository, error) {
+		return blockstore.Init(ctx, config, string(l.Passphrase))
+	})
+}
+
+func (s *Stores) open(l *Location, connect func(blockstore.S3Config) (*blockstore.Repository, error)) (*Store, error) {
 	kept, _ := s.opened.Get(l.identity())
 	if refusal, ok := kept.(error); ok {
 		return nil, refusal
@@ -136,7 +149,7 @@ func (s *Stores) Open(ctx context.Context, l *Location) (*Store, error) {
 		config := l.Config()
 		config.Credentials = func() (blockstore.Credentials, error) { return *store.keys.Load(), nil }
 		var err error
-		if store.Repository, err = blockstore.Open(ctx, config, string(l.Passphrase), blockstore.OpenOptions{ReadOnly: l.ReadOnly}); err != nil {
+		if store.Repository, err = connect(config); err != nil {
 			return nil, s.explain(l, err)
 		}
 		s.opened.Set(l.identity(), store, keepOpen)

@@ -95,11 +95,12 @@ func (c *Controller) snapshot(ctx context.Context, p *pass) error {
 	if err != nil {
 		return err
 	}
-	if backup.Status.BackupID == "" {
-		info, identity, err := c.Snapshots.Origin(ctx, snapshot)
-		if err != nil {
-			return err
-		}
+	info, identity, err := c.Snapshots.Origin(ctx, snapshot)
+	if err != nil {
+		return err
+	}
+	// A snapshot is taken by the claim's name, and that claim may have been made again since the start.
+	if backup.Status.BackupID == "" || info.ClaimUID != "" {
 		c.identify(backup, info, identity)
 	}
 	backup.Status.Phase, backup.Status.SnapshotTime = backupapi.PhaseQueued, &snapshot.Time

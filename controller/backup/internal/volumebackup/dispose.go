@@ -46,7 +46,7 @@ func (c *Controller) dispose(ctx context.Context, backup *backupapi.VolumeBackup
 		return err
 	}
 	if kube.IsMember(backup) || slices.ContainsFunc(groups, func(g blockstore.Group) bool {
-		return slices.ContainsFunc(g.Members, func(member blockstore.Ref) bool { return member.ID == backup.Status.ManifestID })
+		return slices.ContainsFunc(g.Members, func(member blockstore.Ref) bool { return member.String() == backup.Status.BackupID })
 	}) {
 		c.Warn(backup, "DataKept", "the data stays, because a member of a group is deleted only with its group")
 		return nil
