@@ -232,6 +232,8 @@ func (d *Driver) removeBucket(ctx context.Context, id string, parameters map[str
 		err = d.backend.Buckets.Delete(ctx, id)
 	}
 	switch {
+	case err != nil && ctx.Err() != nil:
+		return refuse(codes.Unavailable, "bucket %s is still being emptied: the next attempt goes on with it", id)
 	case errors.Is(err, backend.ErrLocked):
 		return refuse(codes.FailedPrecondition, "bucket %s stays while %v: wait until their retention ends, or set the Bucket's deletionPolicy to Retain", id, err)
 	case errors.Is(err, backend.ErrNotEmpty):

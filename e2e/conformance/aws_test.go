@@ -1,0 +1,201 @@
+package conformance
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	cosi "github.com/cistern-storage/cistern/api/cosi/v1alpha2"
+	"github.com/cistern-storage/cistern/internal/testbed/miniotest"
+)
+
+func TestAWSStandIn(t *testing.T) {
+	t.Parallel()
+	s, account := startStandIn(t)
+	conform(t, s)
+	runAll(t, s, awsTests(account))
+}
+
+func startStandIn(t *testing.T) (*server, *standIn) {
+	minio, keys := newMinIOAdmin(t, miniotest.Options{TLS: true, KMS: true}), randomKeys("driver")
+	account := &standIn{
+		minio: minio, s3: forwardTo(t, minio.client), cors: map[string][]byte{}, foreign: map[string]bool{},
+		policies: map[string]*iamPolicy{boundaryARN: newPolicy("cistern-boundary", "/", shippedPolicy(t, "aws-boundary.json"))},
+		users: map[string]*iamUser{"driver": {
+			name: "driver", path: "/", inline: map[string]string{"driver": shippedPolicy(t, "aws.json")},
+			keys: map[string]*iamKey{keys.AccessKeyID: {secret: keys.SecretAccessKey, status: "Active"}},
+		}},
+	}
+	check(t, account.mirror(t.Context(), account.users["driver"]))
+	endpoint, ca := serveTLS(t, account)
+	return &server{
+		backend: "aws", column: "AWS", root: newClient(t, endpoint, ca, minio.keys), driverKeys: keys, operator: account,
+		flags: func(endpoint string) []string {
+			return []string{"--iam-endpoint", endpoint, "--permissions-boundary", boundaryARN}
+		},
+	}, account
+}
+
+func awsTests(account *standIn) tests {
+	return tests{
+		"a small grant is inline and a large one is managed, under the path and the boundary": func(r *rig) {
+			small, large := accessTo(writer.on(r.provision(nil).id)), largeAccess(r)
+			r.grant(small)
+			r.grant(large)
+			account.edit(r.T, small.user(0), func(u *iamUser) {
+				equal(r, []string{u.path, u.boundary}, []string{"/cistern/", boundaryARN})
+				equal(r, []int{len(u.inline), len(u.attached)}, []int{1, 0})
+			})
+			account.edit(r.T, large.user(0), func(u *iamUser) { equal(r, []int{len(u.inline), len(u.attached)}, []int{0, 1}) })
+		},
+
+		"whatever else a user was given is taken away again": func(r *rig) {
+			a := largeAccess(r)
+			app := r.grant(a)
+			meddle := func(u *iamUser) {
+				for own := account.policies[u.attached[0]]; len(own.versions) < versionsPerPolicy; {
+					own.addVersion(allowEverything, true)
+				}
+				u.boundary, u.groups, u.inline["extra"] = "", []string{"admins", "staff"}, allowEverything
+				u.attached = append(u.attached, boundaryARN)
+				u.keys[app.keys.AccessKeyID].status = "Inactive"
+				u.keys[unique("extra")] = &iamKey{secret: unique("secret"), status: "Active"}
+			}
+			account.edit(r.T, a.user(0), meddle)
+			equal(r, r.grant(a).keys, app.keys)
+			r.works(app)
+			r.lockedOut(r.asRoot(r.provision(nil)).withKeys(app))
+			account.edit(r.T, a.user(0), func(u *iamUser) {
+				equal(r, []int{len(u.inline), len(u.attached), len(u.groups), len(u.keys)}, []int{0, 1, 0, 1})
+				equal(r, u.boundary, boundaryARN)
+				meddle(u)
+			})
+			r.revoked(a)
+		},
+
+		"a recorded key that a listing omits for a moment is not replaced": func(r *rig) {
+			a := accessTo(writer.on(r.provision(nil).id))
+			keys := r.grant(a).keys
+			account.edit(r.T, a.user(0), func(u *iamUser) { u.keys[keys.AccessKeyID].unlisted = true })
+			r.writesNothing(func() { equal(r, r.grant(a).keys, keys) })
+		},
+
+		"a name that another account has is refused, also when it gets there first": func(r *rig) {
+			for _, alreadyThere := range []bool{true, false} {
+				b := claim(nil)
+				account.mu.Lock()
+				account.foreign[b.id] = alreadyThere
+				account.mu.Unlock()
+				r.refused(r.create(b), codes.AlreadyExists, "another account")
+				equal(r, r.records(), nil)
+				check(r.T, r.delete(b))
+			}
+		},
+
+		"a full or throttling account is reported as such": func(r *rig) {
+			a := accessTo(writer.on(r.provision(nil).id))
+			r.proxy.failing("IAM CreateUser", http.StatusConflict, "LimitExceeded")
+			r.refused(r.tryGrant(a), codes.FailedPrecondition, "quota")
+			r.proxy.failing("IAM", http.StatusBadRequest, "Throttling")
+			r.refused(r.tryGrant(a), codes.Unavailable, "Throttling")
+			r.proxy.inject(nil)
+			r.works(r.grant(a))
+		},
+
+		"the shipped policy makes no user without the boundary": func(r *rig) {
+			r.args = append(r.args, "--permissions-boundary=")
+			r.restart()
+			r.refused(r.tryGrant(accessTo(writer.on(r.provision(nil).id))), codes.PermissionDenied, "making user")
+		},
+	}
+}
+
+// largeAccess is too large for an inline policy.
+func largeAccess(r *rig) access {
+	var buckets []*cosi.AccessedBucket
+	for range 12 {
+		buckets = append(buckets, writer.on(r.provision(longestName).id))
+	}
+	return accessTo(buckets...)
+}
+
+func (a app) withKeys(other app) app { return app{other.client, a.bucket} }
+
+// clearAWSSettings keeps the SDK's default chain away from the user's own account.
+func clearAWSSettings(t *testing.T) {
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "AWS_") && name != "AWS_EC2_METADATA_DISABLED" {
+			t.Setenv(name, "")
+		}
+	}
+	t.Setenv("AWS_CONFIG_FILE", writeFile(t, "config", nil))
+	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", writeFile(t, "credentials", nil))
+}
+
+func TestAWSKeysComeFromTheDefaultChain(t *testing.T) {
+	clearAWSSettings(t)
+	t.Setenv("AWS_SHARED_CREDENTIALS_FILE", writeFile(t, "credentials", []byte("[default]\naws_access_key_id=from-file\naws_secret_access_key=s\naws_session_token=session\n")))
+	endpoint := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if query := r.URL.Query(); strings.HasPrefix(query.Get("X-Amz-Credential"), "from-file/") && query.Get("X-Amz-Security-Token") == "session" {
+			answerError(w, http.StatusNotFound, "NoSuchKey")
+		} else {
+			answerError(w, http.StatusForbidden, "InvalidAccessKeyId")
+		}
+	}))
+	defer endpoint.Close()
+	r := &rig{T: t, state: unique(statePrefix), args: []string{"--backend", "aws", "--s3-endpoint", endpoint.URL, "--iam-endpoint", endpoint.URL}}
+	check(t, r.open().Check(t.Context()))
+}
+
+// edit changes a user as the account's administrator.
+func (s *standIn) edit(t *testing.T, name string, change func(*iamUser)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	user := s.users[name]
+	change(user)
+	check(t, s.mirror(t.Context(), user))
+}
+
+func (s *standIn) leftovers(_ *testing.T, name string) []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var left []string
+	if user := s.users[name]; user != nil {
+		left = append(left, "user "+name)
+		for id := range user.keys {
+			left = append(left, "key "+id)
+		}
+	}
+	for _, policy := range s.policies {
+		if strings.HasPrefix(policy.name, name) {
+			left = append(left, "policy "+policy.name)
+		}
+	}
+	slices.Sort(left)
+	return left
+}
+
+func (s *standIn) removeUser(t *testing.T, name string) {
+	s.edit(t, name, func(u *iamUser) {
+		for id := range u.keys {
+			s.minio.removeUser(t, id)
+		}
+		clear(u.keys)
+		delete(s.users, name)
+	})
+}
+
+func (s *standIn) removeRights(t *testing.T, name string) {
+	s.edit(t, name, func(u *iamUser) { clear(u.inline) })
+}
+
+func (s *standIn) setRights(t *testing.T, name, document string) {
+	s.edit(t, name, func(u *iamUser) { u.inline["cistern"] = document })
+}
+
+func (*standIn) makeChildKey(t *testing.T, app client) error { return createOwnKey(t, app) }

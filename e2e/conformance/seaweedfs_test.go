@@ -1,0 +1,115 @@
+package conformance
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/iam"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+
+	"github.com/cistern-storage/cistern/internal/testbed/pki"
+	"github.com/cistern-storage/cistern/internal/testbed/program"
+)
+
+func TestSeaweedFS(t *testing.T) {
+	t.Parallel()
+	conform(t, startSeaweedFS(t))
+}
+
+func startSeaweedFS(t *testing.T) *server {
+	tls, keys, port, dir := must(pki.NewServer("127.0.0.1"))(t), randomKeys("root"), freePort(t), t.TempDir()
+	root := newClient(t, "https://127.0.0.1:"+port, tls.CA, keys)
+	pair := writeFile(t, "tls.pem", slices.Concat(tls.Cert, tls.Key))
+	args := []string{
+		"server", "-dir=" + dir, "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false",
+		"-volume.max=1000", "-master.volumeSizeLimitMB=64", "-filer", "-filer.localSocket=" + filepath.Join(dir, "filer.sock"),
+		"-s3", "-s3.port=" + port, "-s3.port.iceberg=0", "-s3.localSocket=" + filepath.Join(dir, "s3.sock"),
+		"-s3.cert.file=" + pair, "-s3.key.file=" + pair,
+		"-s3.iam.readOnly=false", "-s3.iam.config=" + writeFile(t, "iam.json", []byte(`{"policy":{"defaultEffect":"Deny"}}`)),
+	}
+	for _, part := range []string{"master", "volume", "filer", "s3"} {
+		if part != "s3" {
+			args = append(args, "-"+part+".port="+freePort(t))
+		}
+		grpcPort := freePort(t)
+		args = append(args, "-"+part+".port.grpc="+grpcPort)
+		// The server also listens here, and has no flag to move it.
+		t.Cleanup(func() { check(t, os.RemoveAll("/tmp/seaweedfs-"+part+"-grpc-"+grpcPort+".sock")) })
+	}
+	weed := run(t, program.Spec{
+		Path: must(program.Find(t.Context(), "weed"))(t), Args: args,
+		Env: []string{"AWS_ACCESS_KEY_ID=" + keys.AccessKeyID, "AWS_SECRET_ACCESS_KEY=" + keys.SecretAccessKey, "WEED_MASTER_VOLUME_GROWTH_COPY_1=1"},
+		Ready: func(ctx context.Context) error {
+			_, err := root.s3().ListBuckets(ctx, &s3.ListBucketsInput{})
+			return err
+		},
+	})
+	// A write that comes before this stalls for twenty seconds.
+	check(t, program.Poll(t.Context(), func(context.Context) error { return logHas(weed.Log(), "noticed .master") }))
+	admin := iamAdmin{root.iam()}
+	user := aws.String("driver")
+	must(admin.CreateUser(t.Context(), &iam.CreateUserInput{UserName: user}))(t)
+	admin.attachNew(t, *user, shippedPolicy(t, "seaweedfs.json"))
+	key := must(admin.CreateAccessKey(t.Context(), &iam.CreateAccessKeyInput{UserName: user}))(t).AccessKey
+	return &server{
+		backend: "seaweedfs", column: "SeaweedFS", root: root, operator: admin, lags: true,
+		// The support table has rows for both of these holes.
+		deviations: map[string]func(modes) bool{
+			"CopyObject": writesData, "CopyObject from another bucket": writesData,
+			"making a child key": always,
+		},
+		driverKeys: aws.Credentials{AccessKeyID: *key.AccessKeyId, SecretAccessKey: *key.SecretAccessKey},
+	}
+}
+
+// iamAdmin operates SeaweedFS, whose users have one managed policy of their own name.
+type iamAdmin struct{ *iam.Client }
+
+func (a iamAdmin) attachNew(t *testing.T, user, document string) {
+	policy := must(a.CreatePolicy(t.Context(), &iam.CreatePolicyInput{PolicyName: &user, PolicyDocument: &document}))(t).Policy
+	must(a.AttachUserPolicy(t.Context(), &iam.AttachUserPolicyInput{UserName: &user, PolicyArn: policy.Arn}))(t)
+}
+
+func (a iamAdmin) leftovers(t *testing.T, user string) []string {
+	var left []string
+	if _, err := a.GetUser(t.Context(), &iam.GetUserInput{UserName: &user}); found(t, err) {
+		left = append(left, "user "+user)
+		for _, key := range must(a.ListAccessKeys(t.Context(), &iam.ListAccessKeysInput{UserName: &user}))(t).AccessKeyMetadata {
+			left = append(left, "key "+*key.AccessKeyId)
+		}
+	}
+	for _, policy := range must(a.ListPolicies(t.Context(), &iam.ListPoliciesInput{}))(t).Policies {
+		if strings.HasPrefix(*policy.PolicyName, user) {
+			left = append(left, "policy "+*policy.PolicyName)
+		}
+	}
+	return left
+}
+
+func (a iamAdmin) removeUser(t *testing.T, user string) {
+	must(a.DeleteUser(t.Context(), &iam.DeleteUserInput{UserName: &user}))(t)
+}
+
+func (a iamAdmin) removeRights(t *testing.T, user string) {
+	for _, policy := range must(a.ListAttachedUserPolicies(t.Context(), &iam.ListAttachedUserPoliciesInput{UserName: &user}))(t).AttachedPolicies {
+		must(a.DetachUserPolicy(t.Context(), &iam.DetachUserPolicyInput{UserName: &user, PolicyArn: policy.PolicyArn}))(t)
+		must(a.DeletePolicy(t.Context(), &iam.DeletePolicyInput{PolicyArn: policy.PolicyArn}))(t)
+	}
+}
+
+func (a iamAdmin) setRights(t *testing.T, user, document string) {
+	a.removeRights(t, user)
+	a.attachNew(t, user, document)
+}
+
+func (iamAdmin) makeChildKey(t *testing.T, app client) error { return createOwnKey(t, app) }
+
+func createOwnKey(t *testing.T, app client) error {
+	_, err := app.iam().CreateAccessKey(t.Context(), &iam.CreateAccessKeyInput{})
+	return err
+}
