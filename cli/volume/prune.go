@@ -10,36 +10,6 @@ import (
 	"github.com/cistern-storage/cistern/driver/blockstore"
 )
 
-func deleteCommand(s *settings) *cobra.Command {
-	return &cobra.Command{
-		Use:   "delete VOLUME/BACKUP",
-		Short: "Delete a backup",
-		Long: `Delete a backup. Any backup may go, since none depends on another. Its name is
-free at once, and prune frees its space.`,
-		Args: usage.Arguments,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			ref, err := blockstore.ParseRef(args[0])
-			if err != nil {
-				return err
-			}
-			repo, err := s.repository(cmd)
-			if err != nil {
-				return err
-			}
-			backup, err := repo.Get(cmd.Context(), ref)
-			if err == nil {
-				err = repo.Delete(cmd.Context(), backup.Ref)
-			}
-			if err != nil {
-				return explain(cmd.Context(), err, "see list for whether the backup is still there")
-			}
-			return output.Print(cmd.OutOrStdout(), s.format, backup.Ref, func(t *output.Text) {
-				t.Linef("Deleted %s. Run prune to free its space.", ref)
-			})
-		},
-	}
-}
-
 func pruneCommand(s *settings) *cobra.Command {
 	var opts blockstore.PruneOptions
 	cmd := &cobra.Command{

@@ -42,8 +42,8 @@ type Source interface {
 type Options struct {
 	Format Format
 	// ID, if set, makes an export repeatable after a crash: a run with the same
-	// ID clears the unfinished uploads of its key, and counts the object that an
-	// earlier run finished as its own success.
+	// ID counts the object that an earlier run finished as its own success, and
+	// ends by clearing the unfinished uploads of its key.
 	ID string
 	// Progress, if set, is told how many of the volume's bytes are done.
 	Progress func(done, total int64)
@@ -72,6 +72,13 @@ type encoder interface {
 // unfinished upload, as far as the server can still be reached.
 func Write(ctx context.Context, src Source, dst Destination, opts Options) (Result, error) {
 	result, err := write(ctx, src, dst, opts, s3PartPlan)
+	if err == nil && opts.ID != "" {
+		// Killed runs leave uploads that look like anyone's. Only now that the key
+		// is taken is it certain that none of them can succeed.
+		if err = dst.Client.RemoveIncompleteUpload(ctx, dst.Bucket, dst.Key); err != nil {
+			err = fmt.Errorf("clearing the unfinished uploads of %q, which itself is complete: %w", dst.Key, err)
+		}
+	}
 	if err != nil {
 		return Result{}, fmt.Errorf("exporting to bucket %s: %w", dst.Bucket, err)
 	}
@@ -93,11 +100,6 @@ func write(ctx context.Context, src Source, dst Destination, opts Options, plan 
 	if earlier, done, err := obj.finished(ctx); err != nil || done {
 		earlier.Size = guestSize
 		return earlier, err
-	}
-	if opts.ID != "" {
-		if err := obj.Client.RemoveIncompleteUpload(ctx, dst.Bucket, dst.Key); err != nil {
-			return Result{}, fmt.Errorf("clearing unfinished uploads of %q: %w", dst.Key, err)
-		}
 	}
 
 	up, err := startUpload(ctx, obj, plan, sizeLimit)

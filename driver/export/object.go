@@ -70,7 +70,7 @@ func (o object) own(ctx context.Context, key string) (*minio.ObjectInfo, error) 
 	info, err := o.Client.StatObject(ctx, o.Bucket, key, minio.StatObjectOptions{})
 	switch {
 	case minio.ToErrorResponse(err).Code == minio.NoSuchKey:
-		return nil, nil //nolint:nilnil // Absent is an answer.
+		return nil, nil
 	case err != nil:
 		return nil, fmt.Errorf("checking that %q is free: %w", key, err)
 	case info.UserMetadata[idMetadata] != o.id:

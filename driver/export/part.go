@@ -3,7 +3,7 @@ package export
 import (
 	"bufio"
 	"bytes"
-	"crypto/md5" //nolint:gosec // S3's transfer checksum, which locked buckets require.
+	"crypto/md5" // S3's transfer checksum, which locked buckets require.
 	"encoding/base64"
 	"errors"
 	"hash"
@@ -30,7 +30,7 @@ type segment struct {
 }
 
 func newLargePart(result *minio.CompletePart, limit int64) *part {
-	return &part{result: result, limit: limit, md5: md5.New()} //nolint:gosec // As above.
+	return &part{result: result, limit: limit, md5: md5.New()}
 }
 
 func newSmallPart(result *minio.CompletePart, buffer []byte) *part {

@@ -29,7 +29,7 @@ func (p partPlan) largeSize(sizeLimit int64) int64 {
 // upload cuts a stream into the parts of a multipart upload. It holds the first
 // part back until finish, so that a header can be filled in last.
 type upload struct {
-	ctx     context.Context //nolint:containedctx // Ends with the first part that fails.
+	ctx     context.Context // Ends with the first part that fails.
 	cancel  context.CancelCauseFunc
 	senders errgroup.Group
 

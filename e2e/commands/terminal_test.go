@@ -85,7 +85,7 @@ func testInterruptedExportLeavesNothing(l laptop) {
 	export := l.inTerminal("cistern volume export disk out --bandwidth-limit 32KiB")
 	export.after(`Exporting \[.*\] .* of 8.0 MiB, .*B/s, .* left`, ctrlC)
 	export.exits(1, "cistern: .*interrupt")
-	for upload := range l.s3.ListIncompleteUploads(l.t.Context(), l.bucket, "out", true) {
+	for upload := range l.server.Client.ListIncompleteUploads(l.t.Context(), l.bucket, "out", true) {
 		l.t.Errorf("an upload is left: %+v", upload)
 	}
 	if after := l.contents(); after != before {

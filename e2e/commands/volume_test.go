@@ -22,7 +22,7 @@ const mib = 1 << 20
 // laptop is a shell that has the keys of one bucket, with a repository in it.
 type laptop struct {
 	shell
-	s3     *minio.Client
+	server *miniotest.Server
 	bucket string
 }
 
@@ -33,6 +33,7 @@ func TestVolume(t *testing.T) {
 		"bad-input":   testBadInputChangesNothing,
 		"passphrases": testPassphrases,
 		"damage":      testDamageIsNamedSalvagedAndHealed,
+		"groups":      testGroupIsListedAndNotBrokenByAccident,
 		"as-of":       testAsOfUndoesAnAttack,
 		"export":      testExport,
 		"terminal":    testTerminal,
@@ -41,7 +42,7 @@ func TestVolume(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			must(t, server.Client.MakeBucket(t.Context(), name, minio.MakeBucketOptions{ObjectLocking: name == "as-of"}))
-			l := laptop{s3: server.Client, bucket: name, shell: newShell(t,
+			l := laptop{server: server, bucket: name, shell: newShell(t,
 				"AWS_ENDPOINT_URL="+server.URL, "BUCKET_NAME="+name, "COSI_CERTIFICATE_AUTHORITY="+string(server.CA),
 				"AWS_ACCESS_KEY_ID="+server.AccessKey, "AWS_SECRET_ACCESS_KEY="+server.SecretKey, "CISTERN_PASSPHRASE=open sesame")}
 			l.run("cistern volume init", "^Created a repository in "+name)
@@ -65,7 +66,7 @@ func (l laptop) scribble(name string, offset, length int64) {
 // objects lists the bucket, largest first.
 func (l laptop) objects() []minio.ObjectInfo {
 	l.t.Helper()
-	objects := slices.Collect(l.s3.ListObjectsIter(l.t.Context(), l.bucket, minio.ListObjectsOptions{Recursive: true}))
+	objects := slices.Collect(l.server.Client.ListObjectsIter(l.t.Context(), l.bucket, minio.ListObjectsOptions{Recursive: true}))
 	for _, object := range objects {
 		must(l.t, object.Err)
 	}
@@ -82,13 +83,13 @@ func (l laptop) contents() (listing string) {
 
 func (l laptop) overwrite(key, content string) {
 	l.t.Helper()
-	_, err := l.s3.PutObject(l.t.Context(), l.bucket, key, strings.NewReader(content), int64(len(content)), minio.PutObjectOptions{SendContentMd5: true})
+	_, err := l.server.Client.PutObject(l.t.Context(), l.bucket, key, strings.NewReader(content), int64(len(content)), minio.PutObjectOptions{SendContentMd5: true})
 	must(l.t, err)
 }
 
 func (l laptop) download(key string) {
 	l.t.Helper()
-	must(l.t, l.s3.FGetObject(l.t.Context(), l.bucket, key, filepath.Join(l.dir, key), minio.GetObjectOptions{}))
+	must(l.t, l.server.Client.FGetObject(l.t.Context(), l.bucket, key, filepath.Join(l.dir, key), minio.GetObjectOptions{}))
 }
 
 func testLifecycle(l laptop) {
@@ -183,16 +184,43 @@ func testPassphrases(l laptop) {
 func testDamageIsNamedSalvagedAndHealed(l laptop) {
 	l.scribble("disk", mib, mib)
 	l.run("cistern volume backup disk db/one")
-	must(l.t, l.s3.RemoveObject(l.t.Context(), l.bucket, l.objects()[0].Key, minio.RemoveObjectOptions{}))
+	must(l.t, l.server.Client.RemoveObject(l.t.Context(), l.bucket, l.objects()[0].Key, minio.RemoveObjectOptions{}))
 
 	l.run("! cistern volume verify", "^db/one is damaged", `^ +1048576 +1048576$`)
 	l.refused("cistern volume restore db/one out", "salvage")
 	l.run("cistern volume restore db/one out --salvage --overwrite 2>&1", "1.0 MiB of out is zeros", "^Salvaged db/one", `^ +1048576 +1048576$`)
 	l.run("cistern volume backup disk db/two --changed /dev/null && cistern volume restore db/two healed && cmp healed disk")
+
+	lost := decode[blockstore.Backup](l.shell, "cistern volume backup disk other/one -o json")
+	for _, object := range l.objects() {
+		if strings.HasSuffix(object.Key, "manifests/"+lost.ID) {
+			l.overwrite(object.Key, "rot")
+		}
+	}
+	l.run("! cistern volume list", "^db/two")
+	l.run("cistern volume delete other/one && cistern volume prune --reader-delay 0s")
+}
+
+func testGroupIsListedAndNotBrokenByAccident(l laptop) {
+	l.scribble("disk", 0, 1)
+	member := decode[blockstore.Backup](l.shell, "cistern volume backup disk db/one -o json")
+	repo, err := blockstore.Open(l.t.Context(), blockstore.S3Config{
+		Endpoint: l.server.URL, Bucket: l.bucket, CA: l.server.CA,
+		Credentials: func() (blockstore.Credentials, error) {
+			return blockstore.Credentials{AccessKeyID: l.server.AccessKey, SecretAccessKey: l.server.SecretKey}, nil
+		},
+	}, "open sesame", blockstore.OpenOptions{})
+	must(l.t, err)
+	_, err = repo.CommitGroup(l.t.Context(), "nightly", []blockstore.Ref{member.Ref}, nil)
+	must(l.t, err)
+
+	l.run("cistern volume groups", "^nightly .* db/one$")
+	l.refused("cistern volume delete db/one", "belongs to group nightly")
+	l.run("cistern volume delete db/one --break-group && cistern volume groups -o json", `^\[\]$`)
 }
 
 func testAsOfUndoesAnAttack(l laptop) {
-	must(l.t, l.s3.SetObjectLockConfig(l.t.Context(), l.bucket, new(minio.Compliance), new(uint(30)), new(minio.Days)))
+	must(l.t, l.server.Client.SetObjectLockConfig(l.t.Context(), l.bucket, new(minio.Compliance), new(uint(30)), new(minio.Days)))
 	l.scribble("disk", 0, mib)
 	l.run("cistern volume backup disk db/one", "Object lock protects it until")
 	asOf := " --as-of " + time.Now().Format(time.RFC3339Nano)
@@ -202,7 +230,7 @@ func testAsOfUndoesAnAttack(l laptop) {
 		if i%2 == 0 {
 			l.overwrite(object.Key, "pay up")
 		} else {
-			must(l.t, l.s3.RemoveObject(l.t.Context(), l.bucket, object.Key, minio.RemoveObjectOptions{}))
+			must(l.t, l.server.Client.RemoveObject(l.t.Context(), l.bucket, object.Key, minio.RemoveObjectOptions{}))
 		}
 	}
 	l.refused("cistern volume restore db/one out", "s3://as-of")

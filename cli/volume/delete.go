@@ -1,0 +1,64 @@
+package volume
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cistern-storage/cistern/cli/internal/output"
+	"github.com/cistern-storage/cistern/cli/internal/usage"
+	"github.com/cistern-storage/cistern/driver/blockstore"
+)
+
+func deleteCommand(s *settings) *cobra.Command {
+	var breakGroup bool
+	cmd := &cobra.Command{
+		Use:   "delete VOLUME/BACKUP",
+		Short: "Delete a backup",
+		Long: `Delete a backup. Any backup may go, since none depends on another. Its name is
+free at once, and prune frees its space.`,
+		Args: usage.Arguments,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ref, err := blockstore.ParseRef(args[0])
+			if err != nil {
+				return err
+			}
+			repo, err := s.repository(cmd)
+			if err != nil {
+				return err
+			}
+			if ref, err = deleteBackup(cmd.Context(), repo, ref, breakGroup); err != nil {
+				return explain(cmd.Context(), err, "see list for whether the backup is still there")
+			}
+			return output.Print(cmd.OutOrStdout(), s.format, ref, func(t *output.Text) {
+				t.Linef("Deleted %s. Run prune to free its space.", ref)
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&breakGroup, "break-group", false, "delete it even if it belongs to a group, whose other members then stand alone")
+	return cmd
+}
+
+func deleteBackup(ctx context.Context, repo *blockstore.Repository, ref blockstore.Ref, breakGroup bool) (blockstore.Ref, error) {
+	// A backup that cannot be read must still be deletable, or prune could never go on.
+	if backup, err := repo.Get(ctx, ref); err == nil {
+		ref = backup.Ref
+	} else if !errors.Is(err, blockstore.ErrDamaged) {
+		return ref, err
+	}
+	if !breakGroup {
+		groups, err := repo.Groups(ctx)
+		if err != nil && !errors.Is(err, blockstore.ErrDamaged) {
+			return ref, err
+		}
+		for _, group := range groups {
+			if slices.Contains(group.Members, ref) {
+				return ref, fmt.Errorf("%s belongs to group %s, which cannot be restored without it: use --break-group if you mean that", ref, group.Name)
+			}
+		}
+	}
+	return ref, repo.Delete(ctx, ref)
+}
