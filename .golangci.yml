@@ -10,7 +10,6 @@ linters:
     - copyloopvar
     - depguard
     - durationcheck
-    - errname
     - errorlint
     - gocognit
     - gocritic
@@ -84,6 +83,9 @@ linters:
             - {pkg: github.com/cistern-storage/cistern, desc: driver imports only api and internal}
         driver-without-kubernetes:
           files: ["${base-path}/driver/**", "!${base-path}/driver/mover/**", "!$test"]
+          list-mode: lax
+          # It holds only gRPC messages.
+          allow: [sigs.k8s.io/container-object-storage-interface/proto]
           deny:
             - {pkg: k8s.io, desc: only driver/mover knows Kubernetes}
             - {pkg: sigs.k8s.io, desc: only driver/mover knows Kubernetes}

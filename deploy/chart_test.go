@@ -2,6 +2,7 @@ package deploy_test
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -172,6 +174,30 @@ func TestEachMetricsServiceReachesAMetricsPort(t *testing.T) {
 		}) {
 			t.Errorf("the Service %s selects no %s with %s", service.Name, component, flag)
 		}
+	}
+}
+
+func TestEachDeploymentCanFailOver(t *testing.T) {
+	objects := render(t, allValues)
+	budgets := ofKind[policyv1.PodDisruptionBudget](t, objects, "PodDisruptionBudget")
+	for _, d := range ofKind[appsv1.Deployment](t, objects, "Deployment") {
+		c := d.Spec.Template.Spec.Containers[0]
+		if *d.Spec.Replicas < 2 || !slices.Contains(c.Args, "--leader-elect") || c.LivenessProbe == nil || c.ReadinessProbe == nil || len(c.Resources.Requests) == 0 {
+			t.Errorf("%s lacks a second replica, leader election, a probe or requests", d.Name)
+		}
+		if !slices.ContainsFunc(budgets, func(b policyv1.PodDisruptionBudget) bool {
+			return maps.Equal(b.Spec.Selector.MatchLabels, d.Spec.Selector.MatchLabels) && b.Spec.MaxUnavailable.IntValue() == 1
+		}) {
+			t.Errorf("%s has no disruption budget", d.Name)
+		}
+	}
+}
+
+func TestABackEndWithoutAPodRaisesAnAlert(t *testing.T) {
+	manifests, err := template(t, kindValues, "--set=monitoring.alerts=true")
+	check(t, err)
+	if want := `== 0 or absent(up{job="cistern-provisioner", backend="minio"})`; !strings.Contains(strings.Join(strings.Fields(manifests), " "), want) {
+		t.Errorf("no rule has %s", want)
 	}
 }
 

@@ -128,6 +128,10 @@ func (d *Driver) grantKeys(ctx context.Context, ring records.Keyring, r *account
 		keys[generation] = key
 		r.Value.Keys[generation] = ring.Seal(userName(req.id, generation), key)
 	}
+	if !r.Exists() && wanted > 0 {
+		// The record was lost. The key before this one may still have a user, which must retire too.
+		r.Value.Keys[wanted-1] = nil
+	}
 	if _, ok := keys[wanted]; !ok {
 		remember(wanted, d.backend.Users.NewKey(userName(req.id, wanted)))
 	}
@@ -143,7 +147,28 @@ func (d *Driver) grantKeys(ctx context.Context, ring records.Keyring, r *account
 			return backend.Key{}, err
 		}
 	}
+	if err := d.undoIfOvertaken(ctx, req.id, slices.Sorted(maps.Keys(keys))); err != nil {
+		return backend.Key{}, err
+	}
 	return keys[wanted], d.retireKeys(ctx, r, req)
+}
+
+// undoIfOvertaken is for a replica that stalled while its successor revoked or
+// retired a key. It has just made that key's user again, and nobody else would know.
+func (d *Driver) undoIfOvertaken(ctx context.Context, id string, generations []int64) error {
+	now, err := d.records.Accounts.Read(ctx, id)
+	if err != nil {
+		return err
+	}
+	for _, generation := range generations {
+		if !now.Exists() || generation < now.Value.Oldest {
+			if err := d.backend.Users.Remove(ctx, userName(id, generation)); err != nil {
+				return err
+			}
+			err = fmt.Errorf("reading the record of account %s again: %w", id, records.ErrConflict)
+		}
+	}
+	return err
 }
 
 // retireKeys records that old generations are gone before it removes them, so that no later call restores one.
@@ -170,7 +195,7 @@ func openKeys(ring records.Keyring, id string, account *records.Account) (map[in
 	}
 	keys := map[int64]backend.Key{}
 	for _, generation := range slices.Sorted(maps.Keys(account.Keys)) {
-		if generation < account.Oldest {
+		if generation < account.Oldest || account.Keys[generation] == nil {
 			continue
 		}
 		user := userName(id, generation)
@@ -185,7 +210,7 @@ func openKeys(ring records.Keyring, id string, account *records.Account) (map[in
 	return keys, nil
 }
 
-// reseal brings every record under the first driver key, also those whose accesses are gone.
+// reseal brings each of its records under the first driver key, also those whose accesses are gone.
 func (d *Driver) reseal(ctx context.Context, ring records.Keyring) error {
 	ids, err := d.records.Accounts.IDs(ctx)
 	if err != nil {
@@ -194,7 +219,11 @@ func (d *Driver) reseal(ctx context.Context, ring records.Keyring) error {
 	var unopened []error
 	for _, id := range ids {
 		err := d.records.Accounts.Update(ctx, id, func(ctx context.Context, r *accountRecord) error {
-			if _, err := openKeys(ring, id, &r.Value); err != nil || !r.Exists() {
+			// Drivers that share the state bucket have keys of their own.
+			if r.Value.Driver != d.options.Name {
+				return nil
+			}
+			if _, err := openKeys(ring, id, &r.Value); err != nil {
 				return err
 			}
 			return r.Save(ctx)
@@ -212,24 +241,25 @@ func (d *Driver) reseal(ctx context.Context, ring records.Keyring) error {
 }
 
 // revoke needs no driver key, so an access can be deleted even if that is lost.
-func (d *Driver) revoke(ctx context.Context, id string, ext cosiext.Request) error {
+// It goes by the request as well as the record, which may have been lost.
+func (d *Driver) revoke(ctx context.Context, id, serviceAccount string, ext cosiext.Request) error {
 	if !accountID.MatchString(id) {
 		// No grant took such an ID.
 		return nil
 	}
 	return d.records.Accounts.Update(ctx, id, func(ctx context.Context, r *accountRecord) error {
-		generations := slices.Sorted(maps.Keys(r.Value.Keys))
-		if !r.Exists() {
-			// The record may have been lost. The names of its last users follow from the request.
-			generations = slices.Compact([]int64{ext.OldestGeneration, ext.Generation})
-		}
-		for _, generation := range generations {
+		generations := slices.AppendSeq([]int64{ext.OldestGeneration, ext.Generation}, maps.Keys(r.Value.Keys))
+		slices.Sort(generations)
+		for _, generation := range slices.Compact(generations) {
 			if err := d.backend.Users.Remove(ctx, userName(id, generation)); err != nil {
 				return err
 			}
 		}
+		if !r.Exists() && d.checkServiceAccount(grantRequest{serviceAccount: serviceAccount, ext: ext}) == nil {
+			r.Value.Namespace, r.Value.ServiceAccount = ext.Namespace, serviceAccount
+		}
 		if r.Value.ServiceAccount != "" {
-			if err := d.setServiceAccountShare(ctx, id, r.Value, nil); err != nil {
+			if err := d.dropServiceAccountShare(ctx, id, r.Value, ext.Provisioned); err != nil {
 				return err
 			}
 		}

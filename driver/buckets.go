@@ -63,6 +63,26 @@ func (d *Driver) requireBucket(ctx context.Context, id string) error {
 	return err
 }
 
+// requireOwnBucket also counts a bucket as lost if its name has since been given to another.
+func (d *Driver) requireOwnBucket(ctx context.Context, r *bucketRecord, req bucketRequest) error {
+	if req.caller.Bucket != "" && !req.ext.Static && madeForAnother(r, req.caller) {
+		return refuse(codes.NotFound, "bucket %s was lost, and its name now belongs to another: delete the claim and make a new one", req.id)
+	}
+	return d.requireBucket(ctx, req.id)
+}
+
+func madeForAnother(r *bucketRecord, caller records.Owner) bool {
+	return r.Exists() && r.Value.Phase != records.Found && r.Value.Owner != caller
+}
+
+func (d *Driver) getBucket(ctx context.Context, req bucketRequest) error {
+	r, err := d.records.Buckets.Read(ctx, req.id)
+	if err != nil {
+		return err
+	}
+	return d.requireOwnBucket(ctx, r, req)
+}
+
 func (d *Driver) ensureBucket(ctx context.Context, req bucketRequest) error {
 	return d.records.Buckets.Update(ctx, req.id, func(ctx context.Context, r *bucketRecord) error {
 		if req.ext.RepairOnly {
@@ -139,8 +159,15 @@ func sameClaim(a, b records.Owner) bool { return a.Namespace == b.Namespace && a
 // follow the claim that it was made for, also in a rebuilt cluster where the
 // Bucket object is another. Whoever else names it only uses it.
 func (d *Driver) repairBucket(ctx context.Context, r *bucketRecord, req bucketRequest) error {
-	if err := d.requireBucket(ctx, req.id); err != nil {
+	if err := d.requireOwnBucket(ctx, r, req); err != nil {
 		return err
+	}
+	if r.Exists() && r.Value.Owner.Claim == "" {
+		// COSI v1alpha1 does not say whose a bucket is. The first claim to adopt it gets its settings.
+		r.Value.Owner.Namespace, r.Value.Owner.Claim = req.caller.Namespace, req.caller.Claim
+		if err := r.Save(ctx); err != nil {
+			return err
+		}
 	}
 	switch owner := r.Value.Owner; {
 	case !r.Exists():
@@ -150,7 +177,7 @@ func (d *Driver) repairBucket(ctx context.Context, r *bucketRecord, req bucketRe
 		// Either there are settings to keep track of, or this Bucket's record was
 		// lost, and its deletion must not pass for that of a refused Bucket.
 		r.Value = records.Bucket{Driver: d.options.Name, Owner: req.caller, Phase: records.Found}
-	case owner.Claim != "" && !sameClaim(owner, req.caller):
+	case !sameClaim(owner, req.caller):
 		if len(req.ext.Overrides) > 0 {
 			return refuse(codes.InvalidArgument, "the settings of bucket %s follow the claim that it was made for: put the overrides on that claim's Bucket", req.id)
 		}
@@ -181,63 +208,4 @@ func (d *Driver) configure(ctx context.Context, id string, s backend.Settings) e
 		return err
 	}
 	return d.backend.Quotas.SetQuota(ctx, id, *s.Quota)
-}
-
-// errNotOwner is the outcome of deleting a bucket that was made for somebody else. Nothing was touched.
-var errNotOwner = errors.New("the driver has no record of making it for this Bucket")
-
-func (d *Driver) deleteBucket(ctx context.Context, id string, parameters map[string]string, ext cosiext.Request) error {
-	if d.checkBucketID(id) != nil {
-		return errNotOwner
-	}
-	return d.records.Buckets.Update(ctx, id, func(ctx context.Context, r *bucketRecord) error {
-		if !r.Exists() || r.Value.Owner != ownerOf(ext) {
-			return errNotOwner
-		}
-		exists, err := d.backend.Buckets.Exists(ctx, id)
-		switch {
-		case errors.Is(err, backend.ErrNameTaken) && r.Value.Phase == records.Creating:
-		case err != nil:
-			return err
-		case exists && r.Value.Phase == records.Found:
-			return cannotDelete(id)
-		case exists:
-			if err := d.removeBucket(ctx, id, parameters, ext); err != nil {
-				return err
-			}
-		}
-		return r.Delete(ctx)
-	})
-}
-
-func cannotDelete(id string) error {
-	return refuse(codes.FailedPrecondition, "bucket %s stays, because %v: delete it on the back end, or set the Bucket's deletionPolicy to Retain", id, errNotOwner)
-}
-
-func (d *Driver) removeBucket(ctx context.Context, id string, parameters map[string]string, ext cosiext.Request) error {
-	err := d.backend.Buckets.Delete(ctx, id)
-	if !errors.Is(err, backend.ErrNotEmpty) {
-		return err
-	}
-	purge, err := params.DeleteContents(parameters, ext.Overrides)
-	if err != nil {
-		return invalid(err)
-	}
-	if !purge {
-		return refuse(codes.FailedPrecondition, "bucket %s is not empty, so it stays: remove its objects and their versions, "+
-			"or have an administrator annotate the Bucket override.cistern.dev/deleteContents=true to delete them, "+
-			"or set its deletionPolicy to Retain to keep them", id)
-	}
-	if err = d.backend.Buckets.Empty(ctx, id); err == nil {
-		err = d.backend.Buckets.Delete(ctx, id)
-	}
-	switch {
-	case err != nil && ctx.Err() != nil:
-		return refuse(codes.Unavailable, "bucket %s is still being emptied: the next attempt goes on with it", id)
-	case errors.Is(err, backend.ErrLocked):
-		return refuse(codes.FailedPrecondition, "bucket %s stays while %v: wait until their retention ends, or set the Bucket's deletionPolicy to Retain", id, err)
-	case errors.Is(err, backend.ErrNotEmpty):
-		return refuse(codes.FailedPrecondition, "bucket %s still has objects after it was emptied: stop whatever writes to it or holds its objects", id)
-	}
-	return err
 }

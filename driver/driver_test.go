@@ -134,8 +134,7 @@ func TestServeRefusesAWeakKeyAndKeepsWhatIsNotItsSocket(t *testing.T) {
 }
 
 func TestAStaleSocketIsReplacedAndALiveOneIsNot(t *testing.T) {
-	// The path of a test's own folder can be too long for a socket.
-	dir, err := os.MkdirTemp("", "cosi")
+	dir, err := os.MkdirTemp("", "cosi") //nolint:usetesting // a test's own folder makes a socket's path too long
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -9,9 +9,6 @@ import (
 	"github.com/cistern-storage/cistern/internal/cosiext"
 )
 
-// ErrNoAccount means that the driver has no record of an account.
-var ErrNoAccount = errors.New("the driver has no record of it")
-
 // BucketRecord is what a driver remembers of a bucket.
 type BucketRecord struct {
 	ID string
@@ -75,10 +72,10 @@ func (d *Driver) Accounts(ctx context.Context) ([]AccountRecord, error) {
 	})
 }
 
-// Revoke removes an account with all its keys, or returns ErrNoAccount. If its
+// Revoke removes an account with all its keys, and fails if there is none. If its
 // access still exists, the next resync grants it again with new keys.
 func (d *Driver) Revoke(ctx context.Context, id string) error {
-	missing := fmt.Errorf("revoking account %q: %w", id, ErrNoAccount)
+	missing := fmt.Errorf("revoking account %q: the driver has no record of it", id)
 	if !accountID.MatchString(id) {
 		return missing
 	}
@@ -89,5 +86,5 @@ func (d *Driver) Revoke(ctx context.Context, id string) error {
 	if !r.Exists() {
 		return missing
 	}
-	return d.revoke(ctx, id, cosiext.Request{})
+	return d.revoke(ctx, id, "", cosiext.Request{})
 }

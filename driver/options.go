@@ -33,6 +33,7 @@ const (
 	backendSeaweedFS = "seaweedfs"
 
 	defaultStateBucket = "cistern-state"
+	defaultIAMPath     = "/cistern/"
 )
 
 // Options say which back end a driver works on. Fill them with AddFlags.
@@ -60,7 +61,7 @@ func (o *Options) AddFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.secretAccessKeyFile, "secret-access-key-file", "", "file with the administrator's secret key, instead of AWS_SECRET_ACCESS_KEY")
 	flags.StringVar(&o.driverKeyFile, "driver-key-file", "", "file with the keys that seal records, instead of CISTERN_DRIVER_KEY")
 	flags.StringVar(&o.iamEndpoint, "iam-endpoint", "", "URL of IAM, if not the usual one (aws only)")
-	flags.StringVar(&o.iamPath, "iam-path", "/cistern/", "IAM path of the users and policies that the driver makes (aws only)")
+	flags.StringVar(&o.iamPath, "iam-path", defaultIAMPath, "IAM path of the users and policies that the driver makes (aws only)")
 	flags.StringVar(&o.permissionsBoundary, "permissions-boundary", "", "ARN of a policy that bounds the users that the driver makes (aws only)")
 }
 
@@ -81,8 +82,8 @@ func (o Options) validate() error {
 		return fmt.Errorf("--iam-path is %q: use a path with a slash at each end, such as /cistern/", o.iamPath)
 	case !onAWS && o.s3Endpoint == "":
 		return errors.New("--s3-endpoint is not set: give the server's URL, such as https://minio.example.com:9000")
-	case !onAWS && (o.iamEndpoint != "" || o.permissionsBoundary != ""):
-		return errors.New("--iam-endpoint and --permissions-boundary work only with --backend aws")
+	case !onAWS && (o.iamEndpoint != "" || o.iamPath != defaultIAMPath || o.permissionsBoundary != ""):
+		return errors.New("--iam-endpoint, --iam-path and --permissions-boundary work only with --backend aws")
 	case onAWS && o.stateBucket == defaultStateBucket:
 		return errors.New("--state-bucket is not set: all accounts of AWS share bucket names, so choose one of your own")
 	}

@@ -34,7 +34,7 @@ func (d *Driver) setServiceAccountShare(ctx context.Context, id string, account 
 	if rights == nil {
 		return refuse(codes.FailedPrecondition, "account %s was made by a driver with another --backend", id)
 	}
-	subject := "system:serviceaccount:" + account.Namespace + ":" + account.ServiceAccount
+	subject := subjectOf(account)
 	return d.records.ServiceAccounts.Update(ctx, account.Namespace+"/"+account.ServiceAccount,
 		func(ctx context.Context, r *records.Record[records.ServiceAccount]) error {
 			if !r.Exists() {
@@ -65,12 +65,31 @@ func (d *Driver) setServiceAccountShare(ctx context.Context, id string, account 
 		})
 }
 
+func subjectOf(account records.Account) string {
+	return "system:serviceaccount:" + account.Namespace + ":" + account.ServiceAccount
+}
+
+// dropServiceAccountShare does not report success while rights that were once
+// granted may live on in a policy whose record is lost.
+func (d *Driver) dropServiceAccountShare(ctx context.Context, id string, account records.Account, granted bool) error {
+	if err := d.setServiceAccountShare(ctx, id, account, nil); err != nil || !granted {
+		return err
+	}
+	return d.records.ServiceAccounts.Update(ctx, account.Namespace+"/"+account.ServiceAccount,
+		func(ctx context.Context, r *records.Record[records.ServiceAccount]) error {
+			if r.Exists() {
+				return nil
+			}
+			return d.requireNoRights(ctx, subjectOf(account))
+		})
+}
+
 // requireNoRights keeps the driver from replacing, and later removing, a policy that somebody wrote by hand.
 func (d *Driver) requireNoRights(ctx context.Context, subject string) error {
 	has, err := d.backend.ServiceAccounts.HasRights(ctx, subject)
 	if has {
 		return refuse(codes.FailedPrecondition, "the back end has a policy %s that the driver has no record of making: "+
-			"use another ServiceAccount, or have an administrator remove that policy", subject)
+			"have an administrator remove that policy, or grant to another ServiceAccount", subject)
 	}
 	return err
 }

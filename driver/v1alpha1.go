@@ -86,5 +86,5 @@ func (s v1alpha1) DriverGrantBucketAccess(ctx context.Context, req *legacy.Drive
 }
 
 func (s v1alpha1) DriverRevokeBucketAccess(ctx context.Context, req *legacy.DriverRevokeBucketAccessRequest) (*legacy.DriverRevokeBucketAccessResponse, error) {
-	return &legacy.DriverRevokeBucketAccessResponse{}, s.d.revoke(ctx, req.GetAccountId(), cosiext.Request{})
+	return &legacy.DriverRevokeBucketAccessResponse{}, s.d.revoke(ctx, req.GetAccountId(), "", cosiext.Request{})
 }

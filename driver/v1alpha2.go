@@ -22,8 +22,7 @@ type v1alpha2 struct {
 }
 
 func (s v1alpha2) DriverGetInfo(ctx context.Context, _ *cosi.DriverGetInfoRequest) (*cosi.DriverGetInfoResponse, error) {
-	err := cosiext.Advertise(ctx, cosiext.FeatureRequester, cosiext.FeatureRepair, cosiext.FeatureOverrides,
-		cosiext.FeatureKeyGenerations, cosiext.FeatureCA)
+	err := cosiext.Advertise(ctx, cosiext.FeatureRequester, cosiext.FeatureRepair, cosiext.FeatureOverrides, cosiext.FeatureKeyGenerations)
 	return &cosi.DriverGetInfoResponse{
 		Name:               s.d.options.Name,
 		SupportedProtocols: []*cosi.ObjectProtocol{{Type: cosi.ObjectProtocol_S3}},
@@ -41,6 +40,7 @@ func begin(ctx context.Context, protocols ...*cosi.ObjectProtocol) (cosiext.Requ
 	return ext, invalid(err)
 }
 
+//nolint:revive // named by the proto
 func (s v1alpha2) DriverGenerateBucketId(ctx context.Context, req *cosi.DriverGenerateBucketIdRequest) (*cosi.DriverGenerateBucketIdResponse, error) {
 	ext, err := begin(ctx, req.GetProtocols()...)
 	if err != nil {
@@ -81,7 +81,7 @@ func (s v1alpha2) DriverGetBucket(ctx context.Context, m *cosi.DriverGetBucketRe
 	if err != nil {
 		return nil, err
 	}
-	if err := s.d.requireBucket(ctx, req.id); err != nil {
+	if err := s.d.getBucket(ctx, req); err != nil {
 		return nil, err
 	}
 	return &cosi.DriverGetBucketResponse{Protocols: s.bucketInfo(req.id)}, s.sendCA(ctx)
@@ -145,6 +145,7 @@ var modes = map[cosi.AccessMode_Mode]policy.Mode{
 	cosi.AccessMode_READ_WRITE: policy.ReadWrite,
 }
 
+//nolint:revive // named by the proto
 func (s v1alpha2) DriverGenerateBucketAccessId(ctx context.Context, m *cosi.DriverGenerateBucketAccessIdRequest) (*cosi.DriverGenerateBucketAccessIdResponse, error) {
 	req, err := newGrantRequest(ctx, m.GetAccountName(), m)
 	if err != nil {
@@ -177,7 +178,7 @@ func (s v1alpha2) DriverRevokeBucketAccess(ctx context.Context, req *cosi.Driver
 	if err != nil {
 		return nil, err
 	}
-	return &cosi.DriverRevokeBucketAccessResponse{}, s.d.revoke(ctx, req.GetAccountId(), ext)
+	return &cosi.DriverRevokeBucketAccessResponse{}, s.d.revoke(ctx, req.GetAccountId(), req.GetServiceAccountName(), ext)
 }
 
 func (s v1alpha2) bucketInfo(id string) *cosi.ObjectProtocolAndBucketInfo {

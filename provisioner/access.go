@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -218,7 +219,8 @@ func (r *accesses) revoke(ctx context.Context, p *accessPass) error {
 }
 
 func accessRequest(access *cosiapi.BucketAccess) cosiext.Request {
-	request := cosiext.Request{Namespace: access.Namespace, Name: access.Name}
+	granted := len(access.Status.Secrets) > 0 || meta.IsStatusConditionTrue(access.Status.Conditions, cosiapi.ConditionProvisioned)
+	request := cosiext.Request{Namespace: access.Namespace, Name: access.Name, Provisioned: granted}
 	if keys := access.Status.Keys; keys != nil {
 		request.Generation, request.OldestGeneration = keys.Generation, keys.OldestGeneration
 	}

@@ -138,10 +138,10 @@ func (r *buckets) call(ctx context.Context, p *bucketPass, overrides map[string]
 		GetProtocols() *cosi.ObjectProtocolAndBucketInfo
 	}
 	var err error
-	// A released Bucket leaves the settings to whichever Bucket adopts the data.
-	retired := bucket.IsReleased() && maps.Equal(overrides, bucket.Status.Overrides)
+	// A released Bucket and a read-only copy leave the settings to the Bucket that is in use.
+	passive := (bucket.IsReleased() || metav1.HasAnnotation(bucket.ObjectMeta, cosiapi.AnnotationReadOnly)) && maps.Equal(overrides, bucket.Status.Overrides)
 	// A plain create would bring a lost bucket back empty.
-	if request.RepairOnly && (retired || !r.driver.has(cosiext.FeatureRepair)) {
+	if request.RepairOnly && (passive || !r.driver.has(cosiext.FeatureRepair)) {
 		reply, err = r.driver.DriverGetBucket(ctx, &cosi.DriverGetBucketRequest{BucketId: id, Protocols: protocols, Parameters: parameters}, grpc.Header(&header))
 	} else {
 		reply, err = r.driver.DriverCreateBucket(ctx, &cosi.DriverCreateBucketRequest{BucketId: id, Protocols: protocols, Parameters: parameters}, grpc.Header(&header))
@@ -199,5 +199,8 @@ func overrides(bucket *cosiapi.Bucket) map[string]string {
 
 func bucketRequest(bucket *cosiapi.Bucket, overrides map[string]string) cosiext.Request {
 	ref := bucket.Spec.BucketClaimRef
-	return cosiext.Request{Bucket: bucket.Name, Namespace: ref.Namespace, Name: ref.Name, Static: bucket.Spec.ExistingBucketID != "", Overrides: overrides}
+	return cosiext.Request{
+		Bucket: bucket.Name, Namespace: ref.Namespace, Name: ref.Name,
+		Static: bucket.Spec.ExistingBucketID != "", Provisioned: provisioned(bucket), Overrides: overrides,
+	}
 }

@@ -22,6 +22,8 @@ type bindings struct {
 	claimsNaming map[string][]types.NamespacedName
 	// bucketsNaming lists, for a claim, the provisioned Buckets that name it.
 	bucketsNaming map[types.NamespacedName][]string
+	// dumped says that claims came straight from a cluster, so one that is missing is gone.
+	dumped bool
 }
 
 func findBindings(documents []*document) bindings {
@@ -30,19 +32,39 @@ func findBindings(documents []*document) bindings {
 		claimsNaming: map[string][]types.NamespacedName{}, bucketsNaming: map[types.NamespacedName][]string{},
 	}
 	for _, d := range documents {
-		switch old := d.old.(type) {
-		case *v1alpha1.BucketClaim:
+		if old, ok := d.old.(*v1alpha1.BucketClaim); ok {
+			b.dumped = b.dumped || old.UID != ""
 			key := types.NamespacedName{Namespace: old.Namespace, Name: old.Name}
-			b.claims[key] = old
-			b.claimsNaming[namedBucket(old)] = append(b.claimsNaming[namedBucket(old)], key)
-		case *v1alpha1.Bucket:
+			if old.DeletionTimestamp == nil {
+				b.claims[key] = old
+				b.claimsNaming[namedBucket(old)] = append(b.claimsNaming[namedBucket(old)], key)
+			}
+		}
+	}
+	for _, d := range documents {
+		if old, ok := d.old.(*v1alpha1.Bucket); ok {
 			b.buckets[old.Name] = old
-			if bucketID(old) != "" {
+			if bucketID(old) != "" && !b.leftOver(old) {
 				b.bucketsNaming[namedClaim(old)] = append(b.bucketsNaming[namedClaim(old)], old.Name)
 			}
 		}
 	}
 	return b
+}
+
+// leftOver reports whether the claim that a Bucket was bound to is known to be gone.
+// A later claim of that name must not get its data.
+func (b bindings) leftOver(bucket *v1alpha1.Bucket) bool {
+	switch ref, claim := bucket.Spec.BucketClaim, b.claims[namedClaim(bucket)]; {
+	case ref == nil || ref.UID == "":
+		return false
+	case claim == nil:
+		return b.dumped
+	case namedBucket(claim) != "":
+		return namedBucket(claim) != bucket.Name
+	default:
+		return claim.UID != "" && claim.UID != ref.UID
+	}
 }
 
 func namedBucket(claim *v1alpha1.BucketClaim) string {
@@ -116,7 +138,7 @@ func (c *converter) claimRef(d *document, old *v1alpha1.Bucket) cosiapi.BucketCl
 	case len(naming) == 1 && naming[0].Namespace != "" && naming[0] != key:
 		d.refusef("it names claim %s, but claim %s names it; make them agree", key, naming[0])
 	case slices.Contains(naming, key):
-	case claim != nil && namedBucket(claim) != "" && old.Spec.BucketClaim.UID != "":
+	case c.leftOver(old):
 		d.notef("it belonged to an earlier claim named %s, and stays unbound", key)
 		ref.UID = old.Spec.BucketClaim.UID
 	case len(c.bucketsNaming[key]) > 1:

@@ -71,6 +71,7 @@ const (
 
 func TestConversionKeepsDataAndNamesWhatChanges(t *testing.T) {
 	bound := claim("photos", byClass, "bucketName: b") + bucket("b", ofPhotos, "bucketID: id")
+	dumped := func(name string) string { return claim(name+", uid: later", byClass, "") }
 	accessClass := object("BucketAccessClass", "name: c", "driverName: old.io, authenticationType: IAM, parameters: {policy: read}")
 	for name, tc := range map[string]struct {
 		input, flags     string
@@ -84,6 +85,8 @@ func TestConversionKeepsDataAndNamesWhatChanges(t *testing.T) {
 		"a Bucket alone waits for its claim": {input: bucket("b", ofPhotos, "bucketID: id"), lacks: "uid", note: "next claim named shop/photos"},
 		"a stale Bucket cannot bind":         {input: bound + bucket("stale", ofPhotos, "bucketID: id2"), has: "uid: earlier", note: "Bucket stale: it belonged"},
 		"but can be deleted":                 {input: bound + bucket("stale", ofPhotos, "bucketID: id2"), has: "bucketclaim-being-deleted"},
+		"nor does a newer claim get it":      {input: dumped("photos") + bucket("b", ofPhotos, "bucketID: id"), has: "uid: earlier", lacks: "existingBucketName"},
+		"nor a claim that comes later":       {input: dumped("other") + bucket("b", ofPhotos, "bucketID: id"), has: "uid: earlier", note: "stays unbound"},
 		"a static Bucket learns its claim":   {input: claim("photos", "existingBucketName: b", "") + bucket("b", "", "bucketID: id"), has: "bucketClaimRef:\n    name: photos"},
 		"an unprovisioned claim starts over": {input: claim("photos", byClass, "bucketName: b") + bucket("b", ofPhotos, ""), has: byClass, lacks: "kind: Bucket\n", note: "never provisioned"},
 		"GCP is GCS":                         {input: bound, has: "- GCS"},

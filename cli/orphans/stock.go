@@ -2,6 +2,7 @@ package orphans
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -25,10 +26,12 @@ type stock struct {
 }
 
 type account struct {
-	ID        string   `json:"id"`
-	Namespace string   `json:"namespace,omitempty"`
-	Access    string   `json:"access,omitempty"`
-	Buckets   []string `json:"buckets"`
+	ID        string `json:"id"`
+	Namespace string `json:"namespace,omitempty"`
+	Access    string `json:"access,omitempty"`
+	// ServiceAccount is set for an account without keys.
+	ServiceAccount string   `json:"serviceAccount,omitempty"`
+	Buckets        []string `json:"buckets"`
 }
 
 type bucket struct {
@@ -85,7 +88,7 @@ func takeStock(ctx context.Context, d *driver.Driver, name string, c *cluster.Cl
 	}
 	for _, r := range accountRecords {
 		if counts(r.Driver) && s.owners[r.ID] == "" {
-			s.Accounts = append(s.Accounts, account{r.ID, r.Namespace, r.Access, r.Buckets})
+			s.Accounts = append(s.Accounts, account{r.ID, r.Namespace, r.Access, r.ServiceAccount, r.Buckets})
 		}
 	}
 	for _, r := range bucketRecords {
@@ -95,6 +98,10 @@ func takeStock(ctx context.Context, d *driver.Driver, name string, c *cluster.Cl
 	}
 	if s.Records == 0 && len(others) > 0 {
 		return nil, fmt.Errorf("the records are those of %v, and none is of driver %s: set --driver", sets.List(others), name)
+	}
+	if s.Records == 0 {
+		// An all-clear here would also be the answer to a mistyped flag.
+		return nil, errors.New("the state bucket holds no record: unless the driver has made nothing, check --state-bucket and --s3-endpoint")
 	}
 	return s, nil
 }

@@ -14,7 +14,7 @@ import (
 
 func (t *tree) addRepositories() {
 	for _, repo := range t.repositories.Items {
-		n := t.parent(claimKind, repo.Namespace, string(repo.Spec.BucketClaimName)).add(newNode(repositoryKind, &repo, repo.Status.Conditions))
+		n := t.parent(claimKind, repo.Namespace, repo.Spec.BucketClaimName).add(newNode(repositoryKind, &repo, repo.Status.Conditions))
 		t.parents[key{repositoryKind, repo.Namespace, repo.Name}] = n
 		if repo.Status.Backups != nil {
 			n.detail(output.Count(*repo.Status.Backups, "backup"))
@@ -35,7 +35,7 @@ func (t *tree) addRepositories() {
 }
 
 func (t *tree) repository(of metav1.Object, name backupapi.ObjectName) *node {
-	return t.parent(repositoryKind, of.GetNamespace(), string(name))
+	return t.parent(repositoryKind, of.GetNamespace(), name)
 }
 
 // run is a backup of a volume or of a group.
@@ -56,7 +56,7 @@ func (t *tree) addBackups() {
 	var runs []run
 	for _, b := range t.backups.Items {
 		n := newNode("VolumeBackup", &b, b.Status.Conditions)
-		volume := cmp.Or(b.Status.Volume.ClaimName, string(b.Spec.Source.PersistentVolumeClaimName), path.Dir(cmp.Or(b.Spec.Source.BackupID, b.Name+"/")))
+		volume := cmp.Or(b.Status.Volume.ClaimName, b.Spec.Source.PersistentVolumeClaimName, path.Dir(cmp.Or(b.Spec.Source.BackupID, b.Name+"/")))
 		n.detail("volume", volume)
 		n.detail(b.Status.Progress)
 		runs = append(runs, run{n, series{t.repository(&b, b.Spec.RepositoryName), n.Kind, volume}, cmp.Or(b.Status.SnapshotTime, &b.CreationTimestamp)})
@@ -88,7 +88,7 @@ func (t *tree) addBackups() {
 
 func (t *tree) addExports() {
 	for _, export := range t.exports.Items {
-		n := t.parent(claimKind, export.Namespace, string(export.Spec.BucketClaimName)).add(newNode("SnapshotExport", &export, export.Status.Conditions))
+		n := t.parent(claimKind, export.Namespace, export.Spec.BucketClaimName).add(newNode("SnapshotExport", &export, export.Status.Conditions))
 		n.detail("key", export.Spec.Key)
 	}
 }

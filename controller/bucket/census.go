@@ -57,8 +57,9 @@ func (c *census) count(ctx context.Context, list client.ObjectList) (map[state]f
 		return nil, err
 	}
 	counts := map[state]float64{
-		{cosiapi.ConditionReady, metav1.ConditionTrue}:  0,
-		{cosiapi.ConditionReady, metav1.ConditionFalse}: 0,
+		{cosiapi.ConditionReady, metav1.ConditionTrue}:           0,
+		{cosiapi.ConditionReady, metav1.ConditionFalse}:          0,
+		{cosiapi.ConditionProvisionFailed, metav1.ConditionTrue}: 0,
 	}
 	err := meta.EachListItem(list, func(item runtime.Object) error {
 		if object, ok := item.(reconcile.Object); ok {

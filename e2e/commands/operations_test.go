@@ -30,6 +30,7 @@ func TestOperations(t *testing.T) {
 		{"adopt offers a bucket made by hand", testAdoptByID},
 		{"adopt shares and revives a Bucket", testAdoptFromBucket},
 		{"a rebuilt cluster finds its buckets and revokes its old keys", testRebuild},
+		{"the guide to leaving releases everything and revokes the keys", testLeaving},
 	} {
 		t.Run(part.name, func(t *testing.T) { part.run(tenants{t, s}, adminShell(t, s)) })
 	}
@@ -171,6 +172,7 @@ func testRebuild(u tenants, sh shell) {
 	old, otherOld := u.photos("lost", "ReadWrite"), u.photos("gone", "ReadWrite")
 	must(t, errors.Join(old.Put(t.Context(), "cat", "purr"), otherOld.Put(t.Context(), "cat", "purr")))
 	sh.run(listOrphans, "owns them all")
+	sh.refused(listOrphans+" --state-bucket mistyped", "check --state-bucket")
 
 	// Losing a cluster removes its objects while nothing is there to act on that.
 	u.Controller.Kill()
@@ -215,6 +217,23 @@ func testRebuild(u tenants, sh shell) {
 	readsCat(t, otherOld)
 	readsCat(t, rebuilt)
 	sh.run(listOrphans, `^account +`+accounts["gone"]+` +gone/photos`, `^bucket +`+stale+` +lost/photos`)
+}
+
+func testLeaving(u tenants, sh shell) {
+	app := u.photos("last", "ReadWrite")
+	must(u.t, app.Put(u.t.Context(), "cat", "purr"))
+	u.Controller.Kill()
+	u.Provisioner.Kill()
+	sh.run(documented(u.t, "install.md", "Leftover finalizers"))
+	sh.run("kubectl -n last delete bucketclaim,secret photos --timeout=1m")
+	readsCat(u.t, app)
+	for _, account := range decode[orphans](sh, "cistern orphans --s3-endpoint $URL -o json").Accounts {
+		sh.run("cistern orphans --s3-endpoint $URL --revoke " + account.ID)
+	}
+	awaitRefusal(u.t, app)
+	if _, err := u.MinIO.Client.StatObject(u.t.Context(), app.Bucket, "cat", minio.StatObjectOptions{}); err != nil {
+		u.t.Errorf("the data is gone: %v", err)
+	}
 }
 
 // viewer returns the kubeconfig of someone with the chart's view role in one namespace.

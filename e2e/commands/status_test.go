@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	"github.com/cistern-storage/cistern/e2e/stack"
 	"github.com/cistern-storage/cistern/internal/testbed/program"
 )
 
@@ -99,17 +100,26 @@ func testDoctor(u tenants, sh shell) {
 	}, "", func(s *backupapi.BackupSchedule, c []metav1.Condition) {
 		s.Status.Conditions, s.Status.Claims, s.Status.LastSuccessTime = c, 1, hoursAgo(23)
 	})
+	reported(u, &backupapi.BackupRepository{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "clinic", Name: "vault"},
+		Spec: backupapi.BackupRepositorySpec{
+			BucketClaimName: "photos", BucketAccessClassName: "standard", PassphraseSecretRef: backupapi.SecretKeyRef{Name: "passphrase"},
+		},
+	}, "", func(r *backupapi.BackupRepository, c []metav1.Condition) {
+		r.Status.Conditions, r.Status.DamagedBackups = c, 2
+	})
 	u.apply("clinic", `{apiVersion: objectstorage.k8s.io/v1alpha2, kind: BucketClass, metadata: {name: absent},
 		spec: {driverName: absent.example, deletionPolicy: Retain}}`)
 	sh.run(`
 		cistern adopt no-such-bucket -n clinic --claim missing --name missing | kubectl apply -f -
 		kubectl -n cistern-system create serviceaccount cistern-provisioner-unbound
 		kubectl create clusterrolebinding too-much --clusterrole=cluster-admin --serviceaccount=cistern-system:cistern-controller
+		kubectl delete validatingadmissionpolicybinding cistern-tenants
 		kubectl -n cistern-system create deployment cistern-controller --image=cistern
 		kubectl -n cistern-system label deployment cistern-controller app.kubernetes.io/name=cistern
 		kubectl patch crd snapshotexports.backup.cistern.dev --type=json \
 			-p '[{"op":"remove","path":"/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/bytesStored"}]'`)
-	sh.eventually("AWS_SECRET_ACCESS_KEY=mistyped cistern doctor --s3-endpoint $URL 2>&1 || echo sick", "^sick", "doctor found 8 failures",
+	sh.eventually("AWS_SECRET_ACCESS_KEY=mistyped cistern doctor --s3-endpoint $URL 2>&1 || echo sick", "^sick", "doctor found 9 failures",
 		`^failed +crds +older .* snapshotexports`+fix,
 		`^failed +rbac +ServiceAccount cistern-system/cistern-provisioner-unbound may not `+fix,
 		`^warning +rbac +ServiceAccount cistern-system/cistern-controller may list secrets`+fix,
@@ -117,7 +127,9 @@ func testDoctor(u tenants, sh shell) {
 		`^failed +drivers +absent.example is not running, and is named by BucketClass absent`+fix,
 		`^failed +backend +from here`+fix,
 		`^failed +backend +s3.cistern.dev: the latest call failed for Bucket missing`+fix,
+		`^warning +rbac +the admission policy cistern-tenants or its binding is missing`+fix,
 		`^failed +snapshots`+fix,
+		`^failed +backups +BackupRepository clinic/vault has 2 damaged backups`+fix,
 		`^failed +backups +BackupSchedule clinic/hourly is stale`+fix)
 
 	sh.env = append(sh.env, "CRDS="+moduleDir(u.t, "github.com/kubernetes-csi/external-snapshotter/client/v8")+"/config/crd")
@@ -133,7 +145,8 @@ func testDoctor(u tenants, sh shell) {
 	u.apply("clinic", `{apiVersion: cbt.storage.k8s.io/v1beta1, kind: SnapshotMetadataService, metadata: {name: disk.example},
 		spec: {address: "disk.example:6443", audience: disk, caCert: Y2E=}}`)
 	sh.eventually("cistern doctor", `^ok +tracking +disk.example has a`)
-	sh.run("kubectl -n clinic delete backupschedules --all")
+	sh.run("kubectl -n clinic delete backupschedules,backuprepositories --all")
+	must(u.t, stack.ApplyFile(u.t.Context(), u.Client, stack.Namespace, "deploy/kustomize/admission.yaml"))
 }
 
 func TestPluginAndCompletion(t *testing.T) {

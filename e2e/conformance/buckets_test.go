@@ -109,6 +109,7 @@ var bucketTests = tests{
 		original := r.provision(parameters{"expireAfterDays": "30", "tags": "team=a"})
 		adopted, second := claim(nil), claim(parameters{"expireAfterDays": "1"})
 		adopted.id, adopted.ext.Namespace, second.id = original.id, original.ext.Namespace, original.id
+		adopted.ext.Static, second.ext.Static = true, true
 		r.writesNothing(func() {
 			for _, b := range []bucket{adopted, second} {
 				check(r.T, errors.Join(r.get(b), r.repair(b), r.delete(b)))

@@ -66,9 +66,7 @@ var driverTests = tests{
 
 	"a record that another driver changed meanwhile is not overwritten": func(r *rig) {
 		a := accessTo(writer.on(r.provision(nil).id))
-		twin := newRig(r.T, r.server)
-		twin.state, twin.env = r.state, r.env
-		twin.restart()
+		twin := r.twin()
 		for generation := range int64(2) {
 			var theirs []map[string]string
 			overtake := sync.OnceFunc(func() { theirs, _ = twin.secrets(a.generations(0, generation)) })
@@ -122,6 +120,8 @@ var driverTests = tests{
 		r.state = unique(statePrefix)
 		r.restart()
 		r.revoked(a)
+		b.ext.Provisioned = true
+		r.refused(r.delete(b), codes.FailedPrecondition, "no record", "Retain")
 		check(r.T, r.repair(b))
 		r.refused(r.delete(b), codes.FailedPrecondition, "no record", "Retain")
 	},
@@ -196,7 +196,7 @@ var driverTests = tests{
 		check(r.T, tool.Revoke(ctx, a.id))
 		r.nothingLeft(a)
 		for _, id := range []string{a.id, "../buckets/" + b.id} {
-			if err := tool.Revoke(ctx, id); !errors.Is(err, driver.ErrNoAccount) {
+			if err := tool.Revoke(ctx, id); err == nil || !strings.Contains(err.Error(), "no record") {
 				r.Errorf("revoking %s: %v", id, err)
 			}
 		}

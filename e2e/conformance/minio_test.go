@@ -23,6 +23,7 @@ func TestMinIO(t *testing.T) {
 	s := startMinIO(t, miniotest.Options{TLS: true, KMS: true})
 	conform(t, s)
 	runAll(t, s, driverTests)
+	runAll(t, s, recordTests)
 	runAll(t, s, minioTests)
 }
 

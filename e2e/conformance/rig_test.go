@@ -54,8 +54,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, s *server) *rig {
-	// The path of a test's own folder can be too long for a socket.
-	dir := must(os.MkdirTemp("", "cosi"))(t)
+	dir := must(os.MkdirTemp("", "cosi"))(t) //nolint:usetesting // a test's own folder makes a socket's path too long
 	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
 	r := &rig{
 		T: t, server: s, proxy: newProxy(t, s.root), state: unique(statePrefix), socket: filepath.Join(dir, "cosi.sock"), stop: func() {},
@@ -285,7 +284,7 @@ func (r *rig) grant(a access) app {
 }
 
 func (r *rig) revoke(a access) error {
-	_, err := r.rpc.DriverRevokeBucketAccess(r.with(a.ext), &cosi.DriverRevokeBucketAccessRequest{AccountId: a.id})
+	_, err := r.rpc.DriverRevokeBucketAccess(r.with(a.ext), &cosi.DriverRevokeBucketAccessRequest{AccountId: a.id, ServiceAccountName: a.serviceAccount})
 	return err
 }
 

@@ -3,6 +3,7 @@ package conformance
 import (
 	"context"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -10,7 +11,6 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/iam"
-	"github.com/aws/aws-sdk-go-v2/service/s3"
 
 	"github.com/cistern-storage/cistern/internal/testbed/pki"
 	"github.com/cistern-storage/cistern/internal/testbed/program"
@@ -32,27 +32,30 @@ func startSeaweedFS(t *testing.T) *server {
 		"-s3.cert.file=" + pair, "-s3.key.file=" + pair,
 		"-s3.iam.readOnly=false", "-s3.iam.config=" + writeFile(t, "iam.json", []byte(`{"policy":{"defaultEffect":"Deny"}}`)),
 	}
+	addresses := map[string]string{}
 	for _, part := range []string{"master", "volume", "filer", "s3"} {
-		if part != "s3" {
-			args = append(args, "-"+part+".port="+freePort(t))
-		}
 		grpcPort := freePort(t)
+		if part != "s3" {
+			httpPort := freePort(t)
+			args, addresses[part] = append(args, "-"+part+".port="+httpPort), "127.0.0.1:"+httpPort+"."+grpcPort
+		}
 		args = append(args, "-"+part+".port.grpc="+grpcPort)
 		// The server also listens here, and has no flag to move it.
 		t.Cleanup(func() { check(t, os.RemoveAll("/tmp/seaweedfs-"+part+"-grpc-"+grpcPort+".sock")) })
 	}
-	weed := run(t, program.Spec{
-		Path: must(program.Find(t.Context(), "weed"))(t), Args: args,
-		Env: []string{"AWS_ACCESS_KEY_ID=" + keys.AccessKeyID, "AWS_SECRET_ACCESS_KEY=" + keys.SecretAccessKey, "WEED_MASTER_VOLUME_GROWTH_COPY_1=1"},
-		Ready: func(ctx context.Context) error {
-			_, err := root.s3().ListBuckets(ctx, &s3.ListBucketsInput{})
-			return err
-		},
-	})
+	path := must(program.Find(t.Context(), "weed"))(t)
+	weed := run(t, program.Spec{Path: path, Args: args, Env: []string{"WEED_MASTER_VOLUME_GROWTH_COPY_1=1"}, Ready: program.Listening("tcp", "127.0.0.1:"+port)})
 	// A write that comes before this stalls for twenty seconds.
 	check(t, program.Poll(t.Context(), func(context.Context) error { return logHas(weed.Log(), "noticed .master") }))
-	admin := iamAdmin{root.iam()}
-	user := aws.String("driver")
+	// With an administrator from its variables or -s3.config, the server can keep a deleted user in memory.
+	shell := exec.CommandContext(t.Context(), path, "shell", "-master="+addresses["master"], "-filer="+addresses["filer"])
+	shell.Env = program.Environ("TMPDIR=" + t.TempDir())
+	shell.Stdin = strings.NewReader("s3.configure -apply -user=root -actions=Admin -access_key=" + keys.AccessKeyID + " -secret_key=" + keys.SecretAccessKey + "\n")
+	must(program.Output(shell))(t)
+	admin, user := iamAdmin{root.iam()}, aws.String("driver")
+	check(t, program.Poll(t.Context(), func(ctx context.Context) error {
+		return errOf(admin.GetUser(ctx, &iam.GetUserInput{UserName: new("root")}))
+	}))
 	must(admin.CreateUser(t.Context(), &iam.CreateUserInput{UserName: user}))(t)
 	admin.attachNew(t, *user, shippedPolicy(t, "seaweedfs.json"))
 	key := must(admin.CreateAccessKey(t.Context(), &iam.CreateAccessKeyInput{UserName: user}))(t).AccessKey

@@ -91,9 +91,9 @@ func (b *bench) denseVolume(name string) {
 	b.command("cp", "--sparse=never", "--reflink=never", b.ext4(), name)
 }
 
-// scatter overwrites 1% of a volume with random bytes, in aligned writes that are spread evenly.
-func (b *bench) scatter(name string, writeSize int64, seed uint64) (written []blockstore.Range) {
-	b.writeFile(name, func(file *os.File) error {
+// scatter overwrites 1% of the volume with random bytes, in aligned writes that are spread evenly.
+func (b *bench) scatter(writeSize int64, seed uint64) (written []blockstore.Range) {
+	b.writeFile(volume, func(file *os.File) error {
 		source, data := noise(seed), make([]byte, writeSize)
 		random := rand.New(source)
 		size, err := file.Seek(0, io.SeekEnd)

@@ -37,7 +37,7 @@ func (b *bench) tenfold() {
 		return errors.Join(err, file.Truncate(10*b.size()))
 	})
 	b.everyCommand("Ten times the data", mib, func() []string {
-		b.scatter(volume, block, 4)
+		b.scatter(block, 4)
 		return nil
 	})
 }
@@ -84,7 +84,7 @@ func (b *bench) many() {
 	b.writeFile(volume, func(file *os.File) error { return file.Truncate(4 * mib) })
 	made := make([]blockstore.Backup, b.backups)
 	for i := range made {
-		b.scatter(volume, block, uint64(i))
+		b.scatter(block, uint64(i))
 		b.do(func() error {
 			source, err := blockstore.OpenSource(b.path(volume))
 			if err != nil {

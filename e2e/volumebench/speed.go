@@ -45,7 +45,7 @@ func (b *bench) againstRestic() {
 	b.checkRestored("restic/"+volume, content, mib)
 	restore := comparison{"Restore, with sync", theirs, b.restore("v/full", content)}
 
-	written := b.scatter(volume, block, 2)
+	written := b.scatter(block, 2)
 	theirs = b.backUp(b.restic, volume)
 	for _, c := range []struct {
 		name    string
@@ -67,7 +67,7 @@ func (b *bench) againstRestic() {
 		b.report.atMost(c.name+": bytes stored, against bytes written", ratio(row.cistern.stored, int64(len(written))*block), 1.05)
 	}
 
-	b.scatter(volume, 64*kib, 3)
+	b.scatter(64*kib, 3)
 	b.report.compare("1% in 64 KiB writes", b.backUp(b.restic, volume), b.backUp(b.cistern, volume, "v/larger", "--parent=grain-0"))
 	b.report.compare(restore.name, restore.restic, restore.cistern)
 	b.report.atLeast("Restore: speed, against restic's", restore.speedup(), 1.5)
@@ -109,7 +109,7 @@ func (b *bench) aged() {
 	var seconds []float64
 	var changed, carried, stored, backupRequests int64
 	for i := 1; i <= b.incrementals && b.err == nil; i++ {
-		ranges := b.rangesFile(b.scatter(volume, block, uint64(100+i)), block, b.size())
+		ranges := b.rangesFile(b.scatter(block, uint64(100+i)), block, b.size())
 		var m measurement
 		backUp := func() { m = b.cistern("backup", volume, fmt.Sprint("aged/", i), ranges, "--scan-every=-1", "-o=json") }
 		if i == b.incrementals {

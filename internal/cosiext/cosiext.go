@@ -30,8 +30,6 @@ const (
 	FeatureOverrides Feature = "overrides"
 	// FeatureKeyGenerations means that the driver honours Request.Generation and OldestGeneration.
 	FeatureKeyGenerations Feature = "key-generations"
-	// FeatureCA means that the driver sends its private CA with each bucket and grant.
-	FeatureCA Feature = "certificate-authority"
 )
 
 // Request accompanies a call to the Provisioner service. Its zero value is
@@ -46,6 +44,9 @@ type Request struct {
 	// Static is set for a Bucket with existingBucketID, which may name a bucket
 	// that was made for another.
 	Static bool `json:"static,omitempty"`
+	// Provisioned says that the driver has provided the bucket or granted the
+	// access before, so that it can tell a lost record from a refused request.
+	Provisioned bool `json:"provisioned,omitempty"`
 	// RepairOnly makes DriverCreateBucket restore the settings of a bucket that
 	// exists, and answer NotFound for one that does not.
 	RepairOnly bool `json:"repairOnly,omitempty"`

@@ -24,6 +24,14 @@ groups:
         annotations:
           summary: The back end {{ $labels.backend }} fails over a quarter of the driver's requests.
           description: It is unreachable, throttling or failing. The driver's log has the errors.
+      # Such an access stays ready, since its key still works.
+      - alert: CisternDriverCallsFailing
+        expr: sum(cistern_objects{kind="BucketAccess", condition="ProvisionFailed", status="True"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The driver's latest call failed for {{ $value }} BucketAccesses.
+          description: Their keys are not repaired, rotated or revoked. Run "kubectl cistern doctor".
       - alert: CisternObjectsNotReady
         expr: sum by (kind) (cistern_objects{condition="Ready", status="False", kind!="Bucket"}) > 0
         for: 30m

@@ -44,6 +44,15 @@ metadata: {{- toYaml $metadata | nindent 2 }}
 spec:
   groups:
     {{- range (.Files.Get "monitoring/alerts.yaml" | fromYaml).groups }}
+    {{- range .rules }}
+    {{- if eq .alert "CisternProvisionerDown" }}
+    {{- /* A Pod that never started has no series, and only the chart knows that there should be one. */}}
+    {{- $rule := . }}
+    {{- range $name, $_ := $.Values.backends }}
+    {{- $_ := set $rule "expr" (printf "%s or absent(up{job=\"cistern-provisioner\", backend=%q})" $rule.expr $name) }}
+    {{- end }}
+    {{- end }}
+    {{- end }}
     {{- if or $.Values.backups.enabled (ne .name "cistern-backups") }}
     {{- list . | toYaml | nindent 4 }}
     {{- end }}

@@ -45,7 +45,8 @@ type Account struct {
 	// ServiceAccount is set if the account has no keys.
 	ServiceAccount string `json:"serviceAccount,omitempty"`
 	// Keys holds the sealed key of each generation that may have a user. What is
-	// sealed is an empty key until a server that picks keys has picked one.
+	// sealed is an empty key until a server that picks keys has picked one. A key that
+	// went with a lost record is null.
 	Keys map[int64][]byte `json:"keys,omitempty"`
 	// Oldest is the oldest generation that may work. It never falls.
 	Oldest int64 `json:"oldest,omitempty"`

@@ -21,6 +21,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'cistern_objects{kind="BucketClaim",condition="Ready",status="False"}', values: 1+0x60}
+      - {series: 'cistern_objects{kind="BucketAccess",condition="ProvisionFailed",status="True"}', values: 1+0x60}
       - {series: 'up{job="cistern-provisioner",backend="main"}', values: 0+0x60}
       - {series: 'cistern_driver_backend_errors_total{backend="main"}', values: 0+5x60}
       - {series: 'cistern_driver_backend_request_duration_seconds_count{backend="main"}', values: 0+10x60}
@@ -34,6 +35,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="CisternProvisionerDown"}', value: 1}
           - {labels: '{alertname="CisternBackendFailing"}', value: 1}
+          - {labels: '{alertname="CisternDriverCallsFailing"}', value: 1}
           - {labels: '{alertname="CisternObjectsNotReady"}', value: 1}
           - {labels: '{alertname="CisternBackupsMissed"}', value: 1}
           - {labels: '{alertname="CisternBackupsDamaged"}', value: 1}

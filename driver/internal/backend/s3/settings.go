@@ -8,7 +8,6 @@ import (
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/cors"
-	"github.com/minio/minio-go/v7/pkg/lifecycle"
 	"github.com/minio/minio-go/v7/pkg/sse"
 	"github.com/minio/minio-go/v7/pkg/tags"
 
@@ -78,51 +77,6 @@ func (c *Client) encryption(ctx context.Context, bucket string, s backend.Settin
 		return nil
 	}
 	return c.api.SetBucketEncryption(ctx, bucket, &sse.Configuration{Rules: []sse.Rule{{Apply: want}}})
-}
-
-func (c *Client) expiry(ctx context.Context, bucket string, s backend.Settings) error {
-	current, err := c.api.GetBucketLifecycle(ctx, bucket)
-	if unlessUnset(err) != nil {
-		return err
-	}
-	if current == nil {
-		current = lifecycle.NewConfiguration()
-	}
-	changed := false
-	if days := s.ExpireAfterDays; days != nil {
-		changed = setRule(current, *days > 0, lifecycle.Rule{
-			ID: "cistern-expire", Expiration: lifecycle.Expiration{Days: lifecycle.ExpirationDays(*days)},
-		})
-	}
-	if days := s.NoncurrentExpireAfterDays; days != nil {
-		changed = setRule(current, *days > 0, lifecycle.Rule{
-			ID:                          "cistern-expire-noncurrent",
-			NoncurrentVersionExpiration: lifecycle.NoncurrentVersionExpiration{NoncurrentDays: lifecycle.ExpirationDays(*days)},
-		}) || changed
-	}
-	if !changed {
-		return nil
-	}
-	return c.api.SetBucketLifecycle(ctx, bucket, current)
-}
-
-// setRule adds, corrects or removes one rule, leaves all others, and reports whether it changed anything.
-func setRule(config *lifecycle.Configuration, wanted bool, rule lifecycle.Rule) bool {
-	rule.Status = "Enabled"
-	i := slices.IndexFunc(config.Rules, func(r lifecycle.Rule) bool { return r.ID == rule.ID })
-	if i >= 0 {
-		have := config.Rules[i]
-		if wanted && have.Status == rule.Status && have.Prefix == "" && have.RuleFilter.IsNull() &&
-			have.Expiration.Days == rule.Expiration.Days &&
-			have.NoncurrentVersionExpiration.NoncurrentDays == rule.NoncurrentVersionExpiration.NoncurrentDays {
-			return false
-		}
-		config.Rules = slices.Delete(config.Rules, i, i+1)
-	}
-	if wanted {
-		config.Rules = append(config.Rules, rule)
-	}
-	return wanted || i >= 0
 }
 
 func (c *Client) tags(ctx context.Context, bucket string, s backend.Settings) error {

@@ -1,0 +1,98 @@
+package s3
+
+import (
+	"context"
+	"crypto/md5"
+	"encoding/base64"
+	"encoding/xml"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/minio/minio-go/v7"
+
+	"github.com/cistern-storage/cistern/driver/internal/backend"
+)
+
+// AWS resets this setting whenever rules are written without it.
+const minimumSizeHeader = "X-Amz-Transition-Default-Minimum-Object-Size"
+
+// storedRules keeps each rule as the server sent it. The library's types
+// would drop parts of other people's rules, such as all transitions but one.
+type storedRules struct {
+	XMLName xml.Name     `xml:"LifecycleConfiguration"`
+	Rules   []storedRule `xml:"Rule"`
+}
+
+type storedRule struct {
+	XML string `xml:",innerxml"`
+}
+
+// expiryRule is what decides whether a rule is one of the driver's, as it should be.
+type expiryRule struct {
+	ID, Status, Prefix string
+	Filter             struct {
+		Prefix string
+		Others []storedRule `xml:",any"`
+	}
+	Days           int `xml:"Expiration>Days"`
+	NoncurrentDays int `xml:"NoncurrentVersionExpiration>NoncurrentDays"`
+}
+
+func (r storedRule) parse() (rule expiryRule) {
+	// It was part of a document that parsed. A rule with odd values matches nothing.
+	_ = xml.Unmarshal([]byte("<Rule>"+r.XML+"</Rule>"), &rule)
+	return rule
+}
+
+func (c *Client) expiry(ctx context.Context, bucket string, s backend.Settings) error {
+	var current storedRules
+	body, header, err := c.presigned(ctx, c.api, call{method: http.MethodGet, bucket: bucket, subresource: "lifecycle"})
+	if err == nil {
+		err = xml.Unmarshal(body, &current)
+	}
+	if f, ok := errors.AsType[*backend.Failure](err); err != nil && (!ok || f.Status != http.StatusNotFound || f.Code == minio.NoSuchBucket) {
+		return err
+	}
+	changed := current.set("cistern-expire", s.ExpireAfterDays, "<Expiration><Days>%d</Days></Expiration>")
+	changed = current.set("cistern-expire-noncurrent", s.NoncurrentExpireAfterDays,
+		"<NoncurrentVersionExpiration><NoncurrentDays>%d</NoncurrentDays></NoncurrentVersionExpiration>") || changed
+	if !changed {
+		return nil
+	}
+	write := call{method: http.MethodDelete, bucket: bucket, subresource: "lifecycle"}
+	if len(current.Rules) > 0 {
+		if write.body, err = xml.Marshal(current); err != nil {
+			return err
+		}
+		sum := md5.Sum(write.body)
+		write.method, write.header = http.MethodPut, http.Header{"Content-Md5": {base64.StdEncoding.EncodeToString(sum[:])}}
+		if size := header.Get(minimumSizeHeader); size != "" {
+			write.header.Set(minimumSizeHeader, size)
+		}
+	}
+	_, _, err = c.presigned(ctx, c.api, write)
+	return err
+}
+
+// set adds, corrects or, for zero days, removes one rule, and reports whether it changed anything.
+func (rules *storedRules) set(id string, days *int, action string) bool {
+	if days == nil {
+		return false
+	}
+	wanted := storedRule{"<ID>" + id + "</ID><Status>Enabled</Status><Filter><Prefix></Prefix></Filter>" + fmt.Sprintf(action, *days)}
+	i := slices.IndexFunc(rules.Rules, func(r storedRule) bool { return r.parse().ID == id })
+	if i >= 0 {
+		have, want := rules.Rules[i].parse(), wanted.parse()
+		if *days > 0 && have.Status == want.Status && have.Prefix+have.Filter.Prefix == "" && len(have.Filter.Others) == 0 &&
+			have.Days == want.Days && have.NoncurrentDays == want.NoncurrentDays {
+			return false
+		}
+		rules.Rules = slices.Delete(rules.Rules, i, i+1)
+	}
+	if *days > 0 {
+		rules.Rules = append(rules.Rules, wanted)
+	}
+	return *days > 0 || i >= 0
+}
