@@ -1,3 +1,5 @@
+//go:build system
+
 package conformance
 
 import (
@@ -111,8 +113,3 @@ func (a iamAdmin) setRights(t *testing.T, user, document string) {
 }
 
 func (iamAdmin) makeChildKey(t *testing.T, app client) error { return createOwnKey(t, app) }
-
-func createOwnKey(t *testing.T, app client) error {
-	_, err := app.iam().CreateAccessKey(t.Context(), &iam.CreateAccessKeyInput{})
-	return err
-}

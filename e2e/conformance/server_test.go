@@ -204,19 +204,9 @@ func shippedPolicy(t *testing.T, name string) string {
 	).Replace(strings.TrimSpace(string(content)))
 }
 
-// run starts a program that lasts as long as the test.
-func run(t *testing.T, spec program.Spec) *program.Process {
-	t.Helper()
-	spec.LogPath = filepath.Join(t.TempDir(), filepath.Base(spec.Path)+".log")
-	process := must(program.Start(t.Context(), spec))(t)
-	t.Cleanup(process.Kill)
-	return process
-}
-
-func freePort(t *testing.T) string {
-	t.Helper()
-	_, port, _ := strings.Cut(must(program.FreeAddress(t.Context()))(t), ":")
-	return port
+func createOwnKey(t *testing.T, app client) error {
+	_, err := app.iam().CreateAccessKey(t.Context(), &iam.CreateAccessKeyInput{})
+	return err
 }
 
 func logHas(log, text string) error {
