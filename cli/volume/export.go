@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -96,10 +97,10 @@ func (s *settings) export(cmd *cobra.Command, sourceName, key string, flags expo
 		Size        int64         `json:"size"`
 		BytesStored int64         `json:"bytesStored"`
 		SHA256      string        `json:"sha256"`
-	}{config.Bucket, key, format, written.Size, written.StoredBytes, written.SHA256}
+	}{config.Bucket, key, format, written.Size, written.BytesStored, written.SHA256}
 	return output.Print(cmd.OutOrStdout(), s.format, result, func(t *output.Text) {
 		t.Linef("Exported %s %s (%s) to %s/%s as %s in %s: stored %s.", kind, sourceName, output.Bytes(written.Size),
-			config.Bucket, key, format, took, output.Bytes(written.StoredBytes))
+			config.Bucket, key, format, took, output.Bytes(written.BytesStored))
 		t.Linef("SHA-256 of the disk's contents: %s", written.SHA256)
 	})
 }
@@ -108,8 +109,10 @@ func (s *settings) export(cmd *cobra.Command, sourceName, key string, flags expo
 func (s *settings) openExportSource(cmd *cobra.Command, name string, fromBackup bool) (_ exportSource, kind string, _ error) {
 	ref, refErr := blockstore.ParseRef(name)
 	_, statErr := os.Stat(name)
+	// The second is what a file named like the volume gives.
+	noFile := errors.Is(statErr, fs.ErrNotExist) || errors.Is(statErr, syscall.ENOTDIR)
 	fromBackup = fromBackup || !s.open.AsOf.IsZero()
-	if !fromBackup && (refErr != nil || !errors.Is(statErr, fs.ErrNotExist)) {
+	if !fromBackup && (refErr != nil || !noFile) {
 		source, err := blockstore.OpenSource(name)
 		return source, "file", err
 	}

@@ -54,8 +54,8 @@ type Result struct {
 	// Size is the size of the disk that a guest sees. For qcow2, that is the
 	// source's size rounded up to 512 bytes.
 	Size int64
-	// StoredBytes is the size of the object.
-	StoredBytes int64
+	// BytesStored is the size of the object.
+	BytesStored int64
 	// SHA256 is the digest of the guest's bytes, in hexadecimal.
 	SHA256 string
 }
@@ -75,7 +75,8 @@ func Write(ctx context.Context, src Source, dst Destination, opts Options) (Resu
 	if err == nil && opts.ID != "" {
 		// Killed runs leave uploads that look like anyone's. Only now that the key
 		// is taken is it certain that none of them can succeed.
-		if err = dst.Client.RemoveIncompleteUpload(ctx, dst.Bucket, dst.Key); err != nil {
+		err = persist(ctx, func() error { return dst.Client.RemoveIncompleteUpload(ctx, dst.Bucket, dst.Key) })
+		if err != nil {
 			err = fmt.Errorf("clearing the unfinished uploads of %q, which itself is complete: %w", dst.Key, err)
 		}
 	}
@@ -90,13 +91,14 @@ func write(ctx context.Context, src Source, dst Destination, opts Options, plan 
 	if err != nil {
 		return Result{}, err
 	}
-	if err := CheckKey(dst.Key); err != nil {
+	if err := checkKey(dst.Key); err != nil {
 		return Result{}, err
 	}
 	obj := object{Destination: dst, format: opts.Format, id: opts.ID}
 	if opts.ID == "" {
 		obj.id = rand.Text()
 	}
+	// This first contact does not persist: a failure is more likely a wrong setting than an outage.
 	if earlier, done, err := obj.finished(ctx); err != nil || done {
 		earlier.Size = guestSize
 		return earlier, err
@@ -128,7 +130,7 @@ func write(ctx context.Context, src Source, dst Destination, opts Options, plan 
 	if err != nil {
 		return Result{}, err
 	}
-	result := Result{Size: guestSize, StoredBytes: up.size, SHA256: hex.EncodeToString(digest)}
+	result := Result{Size: guestSize, BytesStored: up.size, SHA256: hex.EncodeToString(digest)}
 	return result, obj.commit(ctx, up.id, parts, result.SHA256)
 }
 

@@ -41,7 +41,7 @@ func TestRawExportIsTheVolumeWithItsChecksum(t *testing.T) {
 			got, err := write(t.Context(), tc.volume, b.Destination, Options{Format: Raw, Progress: func(n, _ int64) { done = n }}, tc.plan)
 			must(t, err)
 			content := tc.volume.bytes()
-			want := Result{Size: tc.volume.size, StoredBytes: tc.volume.size, SHA256: fmt.Sprintf("%x", sha256.Sum256(content))}
+			want := Result{Size: tc.volume.size, BytesStored: tc.volume.size, SHA256: fmt.Sprintf("%x", sha256.Sum256(content))}
 			if got != want || done != want.Size {
 				t.Errorf("got %+v with progress at %d, want %+v", got, done, want)
 			}

@@ -94,9 +94,14 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { retur
 
 // through returns the destination with every request passing through intercept.
 func (b bucket) through(intercept roundTripper) Destination {
+	return b.trying(minio.MaxRetry, intercept)
+}
+
+// trying is through, with a client that gives up after so many attempts.
+func (b bucket) trying(attempts int, intercept roundTripper) Destination {
 	client, err := minio.New(b.server.Address, &minio.Options{
 		Creds:  credentials.NewStaticV4(b.server.AccessKey, b.server.SecretKey, ""),
-		Region: miniotest.Region, Secure: b.server.CA != nil, Transport: intercept,
+		Region: miniotest.Region, Secure: b.server.CA != nil, Transport: intercept, MaxRetries: attempts,
 	})
 	must(b.t, err)
 	return Destination{Client: client, Bucket: b.Bucket, Key: b.Key}

@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	// ChecksumSuffix turns an export's key into its checksum's key.
-	ChecksumSuffix = ".sha256"
+	// checksumSuffix turns an export's key into its checksum's key.
+	checksumSuffix = ".sha256"
 
-	maxKeyLength = 1024 - len(ChecksumSuffix)
+	maxKeyLength = 1024 - len(checksumSuffix)
 	// idMetadata marks both objects with the export that wrote them.
 	idMetadata = "Cistern-Export"
 	// cleanupTimeout bounds the calls that go on after the export is cancelled.
@@ -34,9 +34,9 @@ type Destination struct {
 	Key    string
 }
 
-// CheckKey refuses a key that servers and download tools would read in
+// checkKey refuses a key that servers and download tools would read in
 // different ways.
-func CheckKey(key string) error {
+func checkKey(key string) error {
 	if len(key) > maxKeyLength {
 		return fmt.Errorf("the key has %d bytes: use at most %d", len(key), maxKeyLength)
 	}
@@ -58,7 +58,7 @@ type object struct {
 	id     string
 }
 
-func (o object) checksumKey() string { return o.Key + ChecksumSuffix }
+func (o object) checksumKey() string { return o.Key + checksumSuffix }
 
 func (o object) putOptions() minio.PutObjectOptions {
 	return minio.PutObjectOptions{UserMetadata: map[string]string{idMetadata: o.id}}
@@ -97,17 +97,17 @@ func (o object) finished(ctx context.Context) (Result, bool, error) {
 	if _, err := io.ReadFull(body, digest); err != nil {
 		return Result{}, false, fmt.Errorf("reading %q: %w", o.checksumKey(), err)
 	}
-	return Result{StoredBytes: image.Size, SHA256: string(digest)}, true, nil
+	return Result{BytesStored: image.Size, SHA256: string(digest)}, true, nil
 }
 
 // commit writes the checksum and then completes the image, so that an image
 // never stands without its checksum. The checksum is also what two exports to
 // one key contend for, on servers that ignore conditions on a multipart upload.
 func (o object) commit(ctx context.Context, uploadID string, parts []minio.CompletePart, digest string) error {
-	if err := o.putChecksum(ctx, digest); err != nil {
+	if err := persist(ctx, func() error { return o.putChecksum(ctx, digest) }); err != nil {
 		return err
 	}
-	err := o.complete(ctx, uploadID, parts)
+	err := persist(ctx, func() error { return o.complete(ctx, uploadID, parts) })
 	if err == nil {
 		return nil
 	}

@@ -6,6 +6,7 @@ import (
 	"crypto/md5" // S3's transfer checksum, which locked buckets require.
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"hash"
 	"io"
 	"sync"
@@ -58,17 +59,24 @@ func (p *part) add(data []byte, origin io.ReaderAt, offset int64) {
 	p.segments = append(p.segments, segment{origin, offset, length})
 }
 
-// open returns the part's body and its Content-MD5.
-func (p *part) open() (io.ReadSeeker, string) {
-	var body io.ReadSeeker
+// contentMD5 is called once, when the part is complete.
+func (p *part) contentMD5() string {
 	if p.buffer != nil {
 		p.md5.Write(p.buffer[:p.size])
-		body = bytes.NewReader(p.buffer[:p.size])
-	} else {
-		body = &replay{segments: p.segments}
 	}
-	return body, base64.StdEncoding.EncodeToString(p.md5.Sum(nil))
+	return base64.StdEncoding.EncodeToString(p.md5.Sum(nil))
 }
+
+// open returns the part's body, from its start.
+func (p *part) open() io.ReadSeeker {
+	if p.buffer != nil {
+		return bytes.NewReader(p.buffer[:p.size])
+	}
+	return &replay{segments: p.segments}
+}
+
+// errReadAgain marks a failure of the source, which the client reports like one of the network.
+var errReadAgain = errors.New("reading the source again")
 
 // replay reads segments from their origins, in large reads.
 type replay struct {
@@ -88,7 +96,11 @@ func (r *replay) Read(p []byte) (int, error) {
 		}
 		r.reader = bufio.NewReaderSize(io.MultiReader(sections...), chunkSize)
 	}
-	return r.reader.Read(p)
+	n, err := r.reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = fmt.Errorf("%w: %w", errReadAgain, err)
+	}
+	return n, err
 }
 
 // Seek rewinds, which is what lets the S3 client retry.

@@ -33,8 +33,8 @@ func TestQEMUReadsAnExportAsTheVolume(t *testing.T) {
 			result, err := write(t.Context(), tc.volume, b.Destination, Options{Format: QCOW2}, tc.plan)
 			must(t, err)
 			image := b.get(b.Key)
-			if result.StoredBytes != int64(len(image)) || result.StoredBytes > tc.maxStored {
-				t.Errorf("stored %d bytes and reported %d, want at most %d", len(image), result.StoredBytes, tc.maxStored)
+			if result.BytesStored != int64(len(image)) || result.BytesStored > tc.maxStored {
+				t.Errorf("stored %d bytes and reported %d, want at most %d", len(image), result.BytesStored, tc.maxStored)
 			}
 			must(t, os.WriteFile(filepath.Join(dir, "disk"), image, 0o600))
 			must(t, os.WriteFile(filepath.Join(dir, "disk.sha256"), b.get("out/disk.sha256"), 0o600))

@@ -47,7 +47,11 @@ type upload struct {
 }
 
 func startUpload(ctx context.Context, obj object, plan partPlan, sizeLimit int64) (*upload, error) {
-	id, err := minio.Core{Client: obj.Client}.NewMultipartUpload(ctx, obj.Bucket, obj.Key, obj.putOptions())
+	var id string
+	err := persist(ctx, func() (err error) {
+		id, err = minio.Core{Client: obj.Client}.NewMultipartUpload(ctx, obj.Bucket, obj.Key, obj.putOptions())
+		return err
+	})
 	if err != nil {
 		return nil, fmt.Errorf("starting the upload of %q: %w", obj.Key, err)
 	}
@@ -67,6 +71,9 @@ func (u *upload) startPart() {
 	result := &minio.CompletePart{PartNumber: len(u.sent) + 1}
 	u.sent = append(u.sent, result)
 	if result.PartNumber > u.plan.smallParts && u.largeSize > u.plan.smallSize {
+		if result.PartNumber == u.plan.smallParts+1 {
+			u.leaveSmallParts()
+		}
 		u.current = newLargePart(result, u.largeSize)
 		return
 	}
@@ -75,6 +82,17 @@ func (u *upload) startPart() {
 		u.current = newSmallPart(result, buffer)
 	default:
 		u.current = newSmallPart(result, make([]byte, u.plan.smallSize))
+	}
+}
+
+// leaveSmallParts frees their buffers, and sends one part at a time from now on.
+// Each large part reads the source, and a backup caches for only two readers,
+// of which the scan is one.
+func (u *upload) leaveSmallParts() {
+	_ = u.senders.Wait() // A failure has ended u.ctx.
+	u.senders.SetLimit(1)
+	for len(u.spare) > 0 {
+		<-u.spare
 	}
 }
 
@@ -109,9 +127,13 @@ func (u *upload) head() []byte { return u.first.buffer }
 
 func (u *upload) send(p *part) {
 	u.senders.Go(func() error {
-		body, md5 := p.open()
-		sent, err := minio.Core{Client: u.obj.Client}.PutObjectPart(u.ctx, u.obj.Bucket, u.obj.Key, u.id,
-			p.result.PartNumber, body, p.size, minio.PutObjectPartOptions{Md5Base64: md5, DisableContentSha256: true})
+		opts := minio.PutObjectPartOptions{Md5Base64: p.contentMD5(), DisableContentSha256: true}
+		var sent minio.ObjectPart
+		err := persist(u.ctx, func() (err error) {
+			sent, err = minio.Core{Client: u.obj.Client}.PutObjectPart(u.ctx, u.obj.Bucket, u.obj.Key, u.id,
+				p.result.PartNumber, p.open(), p.size, opts)
+			return err
+		})
 		if minio.ToErrorResponse(err).Code == minio.BadDigest && p.buffer == nil {
 			err = fmt.Errorf("the source changed during the export, so export a snapshot or a backup of it: %w", err)
 		}

@@ -35,6 +35,6 @@ func (m *mover) export(ctx context.Context, repository *blockstore.Repository) (
 		ID:       order.ID,
 		Progress: func(done, total int64) { m.report(blockstore.Progress{Done: done, Total: total}) },
 	})
-	m.result.Size, m.result.BytesStored, m.result.SHA256 = written.Size, written.StoredBytes, written.SHA256
+	m.result.Size, m.result.BytesStored, m.result.SHA256 = written.Size, written.BytesStored, written.SHA256
 	return err
 }
