@@ -26,6 +26,9 @@ snapshot of a volume that is in use.`,
   cistern volume backup disk.img db/tuesday --changed ranges.txt --label reason=upgrade`,
 		Args: usage.Arguments,
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if opts.ScanEvery == 0 {
+				return errors.New("--scan-every cannot be 0: give 1 to read everything each time, or -1 for never")
+			}
 			ref, err := blockstore.ParseRef(args[1])
 			if err != nil {
 				return err

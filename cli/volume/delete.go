@@ -55,10 +55,18 @@ func deleteBackup(ctx context.Context, repo *blockstore.Repository, ref blocksto
 			return ref, err
 		}
 		for _, group := range groups {
-			if slices.Contains(group.Members, ref) {
+			if slices.ContainsFunc(group.Members, func(member blockstore.Ref) bool { return refersTo(ref, member) }) {
 				return ref, fmt.Errorf("%s belongs to group %s, which cannot be restored without it: use --break-group if you mean that", ref, group.Name)
 			}
 		}
 	}
 	return ref, repo.Delete(ctx, ref)
+}
+
+// refersTo allows for a backup that cannot be read, whose ref has only what was typed: its name or its ID.
+func refersTo(ref, member blockstore.Ref) bool {
+	if ref.ID != "" {
+		return ref == member
+	}
+	return ref.Volume == member.Volume && (ref.Name == member.Name || ref.Name == member.ID)
 }

@@ -1,6 +1,8 @@
 package volume
 
 import (
+	"bytes"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -52,6 +54,34 @@ func TestMalformedChangedFileIsRefusedByLine(t *testing.T) {
 			t.Errorf("%.20q: got %v, want %q", saved, err, want)
 		}
 	}
+}
+
+// Whatever is accepted lies within the source, and in plain text no line of it is dropped.
+func FuzzChangedFile(f *testing.F) {
+	for _, seed := range []string{"8192 10\n0 9000\n", "\ufeff0\t1\r\n\r\n", "\xff\xfe0\x00 \x001\x00", "1 9223372036854775807", "0 1\r2 3", "-1 2"} {
+		f.Add([]byte(seed), uint32(9000))
+	}
+	f.Fuzz(func(t *testing.T, saved []byte, size uint32) {
+		ranges, err := readChanged(bytes.NewReader(saved), int64(size))
+		if err != nil {
+			if !strings.HasPrefix(err.Error(), "line ") {
+				t.Fatalf("%v names no line", err)
+			}
+			return
+		}
+		var numbers []string
+		for r := range ranges {
+			if r.Offset < 0 || r.Length < 0 || r.Offset > int64(size) || r.Length > int64(size)-r.Offset {
+				t.Fatalf("%+v is not within %d bytes", r, size)
+			}
+			numbers = append(numbers, fmt.Sprint(r.Offset), fmt.Sprint(r.Length))
+		}
+		plain := !bytes.ContainsFunc(saved, func(r rune) bool { return r > '~' })
+		sameDigits := func(read, typed string) bool { return strings.TrimLeft(read, "0") == strings.TrimLeft(typed, "+-0") }
+		if plain && !slices.EqualFunc(numbers, strings.Fields(string(saved)), sameDigits) {
+			t.Fatalf("%q was read as %v", saved, numbers)
+		}
+	})
 }
 
 func TestRateIsInBytesAndNeverGuessed(t *testing.T) {

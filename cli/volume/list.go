@@ -70,7 +70,7 @@ func groupsCommand(s *settings) *cobra.Command {
 			return errors.Join(listErr, err)
 		},
 	}
-	s.addReadFlags(cmd)
+	s.addAsOfFlag(cmd)
 	return cmd
 }
 

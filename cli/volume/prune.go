@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/spf13/cobra"
@@ -26,8 +27,11 @@ safe while backups and restores are running.`,
 			if err != nil {
 				return err
 			}
+			// Zero is no delay here, and the default in PruneOptions.
+			asked := opts
+			asked.ReaderDelay = cmp.Or(opts.ReaderDelay, blockstore.NoReaderDelay)
 			// Volumes that can be read are pruned even if others cannot.
-			result, pruneErr := repo.Prune(cmd.Context(), opts)
+			result, pruneErr := repo.Prune(cmd.Context(), asked)
 			if pruneErr != nil && !errors.Is(pruneErr, blockstore.ErrDamaged) {
 				return explain(cmd.Context(), pruneErr, "every backup is intact; run prune again to finish")
 			}

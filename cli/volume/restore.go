@@ -47,10 +47,14 @@ func (s *settings) restore(cmd *cobra.Command, ref blockstore.Ref, target string
 	switch {
 	case errors.Is(err, blockstore.ErrExists):
 		return advisedError{err, "choose another target, or replace its contents with --overwrite"}
-	case errors.Is(err, blockstore.ErrDamaged) && !opts.Salvage:
+	case errors.Is(err, blockstore.ErrDataLost):
 		return advisedError{err, "restore another backup, or what is left of this one with --salvage"}
+	case errors.Is(err, blockstore.ErrDamaged):
+		return advisedError{err, "restore another backup"}
+	case errors.Is(err, blockstore.ErrTargetIncomplete):
+		return explain(cmd.Context(), err, target+" is now incomplete; restore again before using it")
 	case err != nil:
-		return explain(cmd.Context(), err, target+" is not a complete volume; restore again with --overwrite before using it")
+		return explain(cmd.Context(), err, "nothing was written to "+target)
 	}
 	if len(result.Lost) > 0 {
 		output.Notef(cmd, "The backup is damaged: %s of %s is zeros instead of data.", output.Bytes(totalLength(result.Lost)), target)

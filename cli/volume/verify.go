@@ -49,7 +49,11 @@ func (s *settings) verify(cmd *cobra.Command, opts blockstore.VerifyOptions) err
 	}
 	err = output.Print(cmd.OutOrStdout(), s.format, result, func(t *output.Text) {
 		for _, d := range result.Damage {
-			t.Linef("%s is damaged: %s", d.Backup, d.Reason)
+			if d.Backup == (blockstore.Ref{}) {
+				t.Linef("The repository has damage outside its backups: %s", d.Reason)
+			} else {
+				t.Linef("%s is damaged: %s", d.Backup, d.Reason)
+			}
 			printRanges(t, "OFFSET", d.Ranges)
 		}
 		if verifyErr != nil {

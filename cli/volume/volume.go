@@ -60,6 +60,10 @@ prompt.`,
 // addReadFlags gives a command that only reads its ways of opening a repository.
 func (s *settings) addReadFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&s.open.ReadOnly, "read-only", false, "do not even try to write to the repository")
+	s.addAsOfFlag(cmd)
+}
+
+func (s *settings) addAsOfFlag(cmd *cobra.Command) {
 	cmd.Flags().Func("as-of", "see a versioned bucket as it was at this `time`, such as 2026-03-01T09:00:00Z",
 		func(value string) (err error) {
 			s.open.AsOf, err = parseMoment(value)
@@ -89,6 +93,9 @@ func (s *settings) repository(cmd *cobra.Command) (*blockstore.Repository, error
 		return nil, err
 	}
 	repo, err := blockstore.Open(cmd.Context(), config, passphrase, s.open)
+	if errors.Is(err, blockstore.ErrNoRepository) && !s.open.AsOf.IsZero() {
+		return nil, advisedError{err, "give a later --as-of, or check BUCKET_NAME and --prefix"}
+	}
 	return repo, explain(cmd.Context(), err, "nothing was changed")
 }
 

@@ -45,7 +45,7 @@ type BackupOptions struct {
 	// ChangedSince is the snapshot that Changed is relative to, which must be the parent's. If it is
 	// empty, Changed is used when Parent is named or there is no doubt which backup is the latest.
 	ChangedSince string
-	// Allocated lists what may not be zero. It is used when Changed is not.
+	// Allocated lists what may not be zero. It is used when Changed is not, and audited by the periodic scan.
 	Allocated Ranges
 	// ScanEvery makes every so many backups ignore tracking. Zero means 30, and a negative number never.
 	ScanEvery int

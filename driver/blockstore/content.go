@@ -47,5 +47,5 @@ func (c content) wasDeleted(ctx context.Context) bool {
 
 func (c content) errLost(e pack.Extent, cause error) error {
 	offset, _ := e.Bytes(c.manifest.Size)
-	return fmt.Errorf("the data of %s/%s at offset %d is lost: %w", c.volume.Name, c.manifest.Name, offset, cause)
+	return fmt.Errorf("%w: %w", fault.Errorf(ErrDataLost, "the data of %s/%s at offset %d is lost", c.volume.Name, c.manifest.Name, offset), cause)
 }

@@ -149,7 +149,7 @@ func TestDamagedMetadataStopsPruneInThatVolumeAlone(t *testing.T) {
 			damage(r, bad, deleted)
 
 			before := r.bucket.keys("volumes/vol/")
-			_, err = r.Prune(ctx, PruneOptions{})
+			_, err = r.Prune(ctx, atOnce)
 			wantError(t, err, ErrDamaged, "the volume vol was not pruned")
 			if after := r.bucket.keys("volumes/"); !slices.Equal(after, before) {
 				t.Errorf("prune left %q, want %q", after, before)
@@ -208,5 +208,23 @@ func TestVerifyReadsSharedDataOnce(t *testing.T) {
 	// A frame that straddles two windows is read for each.
 	if stored := r.bucket.size("/packs/"); result.Backups != 3 || result.BytesRead < stored*99/100 || result.BytesRead > stored*3/2 || last != (Progress{stored, stored}) {
 		t.Errorf("got %+v and %+v for %d bytes of packs", result, last, stored)
+	}
+}
+
+func TestVerifyReportsEverythingWhenItCannotRecord(t *testing.T) {
+	r := newRig(t)
+	for _, name := range []string{"first", "second"} {
+		r.alter("/packs/"+r.save(name, noise(1, block), BackupOptions{Full: true}).ID, drop)
+	}
+	r.save("intact", noise(1, block), BackupOptions{Full: true})
+	result, err := r.through(func(q request, apply func() error) error {
+		if q.writes() {
+			return errInjected
+		}
+		return apply()
+	}).Verify(t.Context(), VerifyOptions{})
+	wantError(t, err, errInjected, "could not be recorded")
+	if wantError(t, err, ErrDamaged, "vol/first"); result.Backups != 3 || len(result.Damage) != 2 {
+		t.Errorf("got %+v", result)
 	}
 }

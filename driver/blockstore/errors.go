@@ -24,4 +24,9 @@ var (
 	ErrDamaged = fault.ErrDamaged
 	// ErrTargetTooSmall says that a device cannot hold the backup. Nothing was written to it.
 	ErrTargetTooSmall = fault.ErrTargetTooSmall
+	// ErrDataLost comes with ErrDamaged when the damage is to data and not to a manifest or a map,
+	// so that RestoreOptions.Salvage gets past it.
+	ErrDataLost = fault.ErrDataLost
+	// ErrTargetIncomplete comes with the cause when a restore fails after it began to change an existing file or device.
+	ErrTargetIncomplete = fault.ErrTargetIncomplete
 )

@@ -99,7 +99,7 @@ func TestAPruneThatFailsAtAnyRequestLosesNothing(t *testing.T) {
 	start.remove("old0")
 	start.remove("old2")
 	atEveryRequest(t, start, func(ctx context.Context, repo *Repository) error {
-		_, err := repo.Prune(ctx, PruneOptions{})
+		_, err := repo.Prune(ctx, atOnce)
 		return err
 	}, func(r *rig, _ error) {
 		r.check()

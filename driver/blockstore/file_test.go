@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 )
@@ -106,6 +107,37 @@ func TestARestoreThatCannotStartLeavesTheTargetAlone(t *testing.T) {
 		_, err := r.Restore(t.Context(), ref(name), target, RestoreOptions{Overwrite: name != "good"})
 		wantError(t, err, kind, "")
 		wantContent(t, target, old)
+		if errors.Is(err, ErrTargetIncomplete) || errors.Is(err, ErrDataLost) {
+			t.Errorf("%s: %v passes for a failure halfway", name, err)
+		}
+	}
+}
+
+func TestAFailedRestoreSaysWhetherItSpoiledTheTarget(t *testing.T) {
+	r := newRig(t)
+	r.save("b", noise(1, block), BackupOptions{})
+	r.alter("/packs/", drop)
+	for target, spoiled := range map[string]bool{writeImage(t, noise(2, block)): true, filepath.Join(t.TempDir(), "new"): false} {
+		_, err := r.Restore(t.Context(), ref("b"), target, RestoreOptions{Overwrite: true})
+		wantError(t, err, ErrDataLost, "is lost")
+		if errors.Is(err, ErrTargetIncomplete) != spoiled || strings.Contains(err.Error(), target+" is now incomplete") != spoiled {
+			t.Errorf("%s: got %v", target, err)
+		}
+	}
+}
+
+func TestAnUnfinishedImageIsNotHidden(t *testing.T) {
+	r, dir := newRig(t), t.TempDir()
+	r.save("b", noise(1, block), BackupOptions{})
+	var unfinished []string
+	_, err := r.through(func(q request, apply func() error) error {
+		if strings.Contains(q.key, "/packs/") {
+			unfinished, _ = filepath.Glob(filepath.Join(dir, "cistern-restore-*.partial"))
+		}
+		return apply()
+	}).Restore(t.Context(), ref("b"), filepath.Join(dir, "new"), RestoreOptions{})
+	if r.must(err); len(unfinished) != 1 {
+		t.Errorf("during the restore, the unfinished images were %q", unfinished)
 	}
 }
 

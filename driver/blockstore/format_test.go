@@ -53,6 +53,8 @@ func TestFormat1CanBeRestoredAndContinued(t *testing.T) {
 		}
 		r.want[name] = data
 	}
+	_, err = r.Verify(ctx, VerifyOptions{})
+	r.must(err)
 	if groups, err := r.Groups(ctx); err != nil || len(groups) != 1 || groups[0].Labels["app"] != "db" {
 		t.Errorf("got the groups %+v and %v", groups, err)
 	}

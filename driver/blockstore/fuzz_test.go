@@ -44,7 +44,7 @@ func FuzzStoredBytes(f *testing.F) {
 		})
 		readErr := compare(t.Context(), r.Repository, ref("b"), r.want["b"])
 		_, verifyErr := r.Verify(t.Context(), VerifyOptions{Ref: ref("b")})
-		_, pruneErr := r.Prune(t.Context(), PruneOptions{})
+		_, pruneErr := r.Prune(t.Context(), atOnce)
 		for _, err := range []error{readErr, verifyErr, pruneErr} {
 			if err != nil && !errors.Is(err, ErrDamaged) {
 				t.Fatal(err)
@@ -84,7 +84,7 @@ func FuzzSealedRecords(f *testing.F) {
 		}
 		_, _ = r.Verify(ctx, VerifyOptions{})
 		_, _ = r.backup(ctx, &disk{data: noise(2, block)}, BackupOptions{Volume: vol, Name: "next", Snapshot: "snap"})
-		_, _ = r.Prune(ctx, PruneOptions{})
+		_, _ = r.Prune(ctx, atOnce)
 		r.must(compare(ctx, r.Repository, r.save("fresh", noise(3, block), BackupOptions{Full: true}).Ref, noise(3, block)))
 	})
 }

@@ -110,6 +110,17 @@ func (c client) Create(ctx context.Context, key string, data []byte) error {
 	return c.write(ctx, "create", key, data)
 }
 
+func (c client) Rewrite(ctx context.Context, key string, _ int64) error {
+	return c.do(ctx, request{verb: "put", key: key}, func() error {
+		o, found := c.objects[key]
+		if !found {
+			return objects.ErrMissing
+		}
+		c.objects[key] = object{data: o.data, modified: c.time, lockedUntil: c.time.Add(c.lockFor)}
+		return nil
+	})
+}
+
 func (c client) read(ctx context.Context, key string) (o object, err error) {
 	err = c.do(ctx, request{verb: "get", key: key}, func() error {
 		var found bool

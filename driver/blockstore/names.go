@@ -2,14 +2,11 @@ package blockstore
 
 import (
 	"cmp"
-	"regexp"
 	"strings"
 
-	"github.com/cistern-storage/cistern/driver/blockstore/internal/catalog"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/folder"
 )
-
-var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:@+-]*$`)
 
 // Ref names a backup by Volume and either Name or ID. If it has both, both must match.
 //
@@ -35,9 +32,9 @@ func ParseRef(s string) (Ref, error) {
 func (r Ref) String() string { return r.Volume + "/" + cmp.Or(r.Name, r.ID) }
 
 func checkName(of, name string) error {
-	if len(name) > catalog.MaxNameLength || !namePattern.MatchString(name) {
+	if !folder.IsName(name) {
 		return fault.Errorf(ErrBadName, "%.80q is not a %s name: use 1 to %d letters, digits and ._:@+- and begin with a letter or digit",
-			name, of, catalog.MaxNameLength)
+			name, of, folder.MaxNameLength)
 	}
 	return nil
 }

@@ -35,7 +35,6 @@ func (m *meter) update(change func(*Progress)) {
 }
 
 func (m *meter) start(total int64) { m.update(func(p *Progress) { *p = Progress{Total: total} }) }
-func (m *meter) set(done int64)    { m.update(func(p *Progress) { p.Done = done }) }
 func (m *meter) add(done int64)    { m.update(func(p *Progress) { p.Done += done }) }
 
 func (m *meter) finish() {

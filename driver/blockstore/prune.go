@@ -13,8 +13,10 @@ import (
 )
 
 const (
-	// DefaultReaderDelay is the ReaderDelay to pass unless the user asks for another.
+	// DefaultReaderDelay stands in for a ReaderDelay of zero.
 	DefaultReaderDelay = time.Hour
+	// NoReaderDelay is the ReaderDelay that takes a deleted backup's data at once.
+	NoReaderDelay time.Duration = -1
 	// DefaultAbandonAfter stands in for an AbandonAfter of zero.
 	DefaultAbandonAfter = time.Hour
 )
@@ -23,7 +25,7 @@ const (
 type PruneOptions struct {
 	DryRun bool
 	// ReaderDelay keeps a deleted backup's data this long, for readers with read-only keys, which
-	// cannot announce themselves. Zero is no delay.
+	// cannot announce themselves. Zero is DefaultReaderDelay.
 	ReaderDelay time.Duration
 	// AbandonAfter is how long a backup or restore may be silent before prune takes it for dead. They
 	// report every minute. Too short a time loses no data: it fails the running backup.
@@ -49,7 +51,7 @@ func (r *Repository) Prune(ctx context.Context, opts PruneOptions) (PruneResult,
 	if r.readOnly && !opts.DryRun {
 		return PruneResult{}, ErrReadOnly
 	}
-	if opts.ReaderDelay < 0 || opts.AbandonAfter < 0 {
+	if opts.ReaderDelay < NoReaderDelay || opts.AbandonAfter < 0 {
 		return PruneResult{}, errors.New("the times that prune waits cannot be negative")
 	}
 	marker, err := r.store.Protection(ctx, keyring.MarkerKey)
@@ -66,8 +68,8 @@ func (r *Repository) Prune(ctx context.Context, opts PruneOptions) (PruneResult,
 
 func (r *Repository) pruneVolumes(ctx context.Context, opts PruneOptions, total *prune.Result) error {
 	options := prune.Options{DryRun: opts.DryRun, SilentSince: r.now().Add(-cmp.Or(opts.AbandonAfter, DefaultAbandonAfter))}
-	if opts.ReaderDelay > 0 {
-		options.DeletedBefore = r.now().Add(-opts.ReaderDelay)
+	if opts.ReaderDelay != NoReaderDelay {
+		options.DeletedBefore = r.now().Add(-cmp.Or(opts.ReaderDelay, DefaultReaderDelay))
 	}
 	names, err := r.volumeNames(ctx, "")
 	if err != nil {

@@ -22,14 +22,15 @@ func TestPruneWaitsForReaders(t *testing.T) {
 			t.Fatalf("%s: got %+v and %v, want %+v", when, got, err, want)
 		}
 	}
-	expect("while it is open", PruneOptions{}, PruneResult{Waiting: 1})
+	expect("while it is open", atOnce, PruneResult{Waiting: 1})
 	r.must(image.Close())
+	expect("by default", PruneOptions{}, PruneResult{Waiting: 1})
 	expect("within the delay", PruneOptions{ReaderDelay: time.Hour}, PruneResult{Waiting: 1})
 	r.bucket.wait(time.Hour)
 	all := PruneResult{ObjectsDeleted: 4, BytesDeleted: r.bucket.size("volumes/")}
 	expect("in a dry run", PruneOptions{ReaderDelay: time.Hour, DryRun: true}, all)
 	expect("after the delay", PruneOptions{ReaderDelay: time.Hour}, all)
-	expect("again", PruneOptions{}, PruneResult{})
+	expect("again", atOnce, PruneResult{})
 }
 
 func TestALongReadKeepsItsIntentAlive(t *testing.T) {
@@ -78,7 +79,7 @@ func TestAReadOnlyRepositoryWritesNothing(t *testing.T) {
 	r.must(compare(ctx, reader, ref("b"), data))
 
 	_, backupErr := reader.backup(ctx, &disk{}, BackupOptions{Volume: vol, Name: "c"})
-	_, pruneErr := reader.Prune(ctx, PruneOptions{})
+	_, pruneErr := reader.Prune(ctx, atOnce)
 	_, groupErr := reader.CommitGroup(ctx, "g", []Ref{ref("b")}, nil)
 	for _, err := range []error{
 		backupErr, pruneErr, groupErr, reader.Delete(ctx, ref("b")), reader.DeleteGroup(ctx, ""),

@@ -50,7 +50,7 @@ func (r *Repository) Restore(ctx context.Context, ref Ref, path string, opts Res
 		return RestoreResult{}, err
 	}
 	if err := cmp.Or(job.run(ctx, r.tuning.Window), job.target.Close()); err != nil {
-		return RestoreResult{}, c.explain(ctx, err)
+		return RestoreResult{}, job.target.Explain(c.explain(ctx, err))
 	}
 	job.progress.finish()
 	return RestoreResult{describe(c.volume, c.manifest), job.written, byteRanges(job.lost.Set(), c.manifest.Size)}, nil

@@ -36,6 +36,8 @@ var tiny = tuning{
 	maxRanges: 64, imageBlocks: 50,
 }
 
+var atOnce = PruneOptions{ReaderDelay: NoReaderDelay}
+
 // tb is what testing.T and rapid.T have in common.
 type tb interface {
 	Helper()
@@ -105,7 +107,7 @@ func (r *rig) remove(name string) {
 
 func (r *rig) prune() PruneResult {
 	r.t.Helper()
-	result, err := r.Prune(r.t.Context(), PruneOptions{})
+	result, err := r.Prune(r.t.Context(), atOnce)
 	r.must(err)
 	return result
 }

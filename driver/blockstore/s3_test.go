@@ -98,6 +98,7 @@ func TestOnMinIO(t *testing.T) {
 		"a store that insists on MD5 gets it":           md5IsSentOnDemand,
 		"damage is told from an outage":                 damageIsFound,
 		"a bucket that takes no writes can be restored": restoreNeedsNoWrites,
+		"renewing a lock undoes nothing":                renewalUndoesNothing,
 		"faults are ridden out":                         faultsAreRiddenOut,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, newService(t, server, minio.MakeBucketOptions{})) })
@@ -266,7 +267,7 @@ func TestALockedBucketOverTLSOpensAsItWasBeforeAnAttack(t *testing.T) {
 
 	s.save(repo, "later", nil)
 	s.must(repo.Delete(ctx, first.Ref))
-	if result, err := repo.Prune(ctx, PruneOptions{}); err != nil || !result.Versioned || result.ObjectsDeleted == 0 {
+	if result, err := repo.Prune(ctx, atOnce); err != nil || !result.Versioned || result.ObjectsDeleted == 0 {
 		t.Errorf("prune gave %+v and %v", result, err)
 	}
 	for i, object := range s.objects(false) {

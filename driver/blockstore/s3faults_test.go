@@ -93,7 +93,7 @@ func faultsAreRiddenOut(t *testing.T, s service) {
 				t.Errorf("got %+v", second.Stats)
 			}
 			s.must(repo.Delete(t.Context(), first.Ref))
-			if result, err := repo.Prune(t.Context(), PruneOptions{}); err != nil || result.ObjectsDeleted == 0 {
+			if result, err := repo.Prune(t.Context(), atOnce); err != nil || result.ObjectsDeleted == 0 {
 				t.Errorf("prune gave %+v and %v", result, err)
 			}
 			s.must(compare(t.Context(), repo, second.Ref, data))

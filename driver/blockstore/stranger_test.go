@@ -5,6 +5,7 @@ import (
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/hkdf"
+	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
@@ -62,11 +63,18 @@ func (s stranger) repositoryKey(passphrase string) []byte {
 	slot := fromJSON[struct {
 		MemoryKiB, Passes uint32
 		Lanes             uint8
-		Salt, Key         []byte
+		Salt, Key, MAC    []byte
 		Created           time.Time
 	}](s.read("keys/default"))
 	stretched := argon2.IDKey([]byte(passphrase), slot.Salt, slot.Passes, slot.MemoryKiB, slot.Lanes, 32)
-	return unseal(stretched, fmt.Sprint("keys/default 1 ", slot.Created.Unix()), slot.Key)
+	name := fmt.Sprint("keys/default 1 ", slot.Created.Unix())
+	key := unseal(stretched, name, slot.Key)
+	mac := hmac.New(sha256.New, derive(key, "slots"))
+	fmt.Fprintf(mac, "%s %d %d %d %x %x", name, slot.MemoryKiB, slot.Passes, slot.Lanes, slot.Salt, slot.Key)
+	if !bytes.Equal(mac.Sum(nil), slot.MAC) {
+		s.t.Error("the slot has the wrong MAC")
+	}
+	return key
 }
 
 // place is where a block is stored.

@@ -1,6 +1,7 @@
 package blockstore
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -36,7 +37,7 @@ type VerifyResult struct {
 
 // Verify checks that backups can be restored, reading shared data once. Unless the repository is
 // read-only it records damage, so that the next backup heals it. If there is damage, it returns the
-// whole result and an error that matches ErrDamaged.
+// whole result and an error that matches ErrDamaged, and that also wraps any failure to record it.
 func (r *Repository) Verify(ctx context.Context, opts VerifyOptions) (VerifyResult, error) {
 	v := verification{Repository: r, VerifyOptions: opts, progress: meter{report: opts.Progress}}
 	check := v.volumes
@@ -54,6 +55,10 @@ func (r *Repository) Verify(ctx context.Context, opts VerifyOptions) (VerifyResu
 		}
 		damage = append(damage, fault.Damagedf("%s", d.Reason))
 	}
+	if v.unrecorded != nil {
+		return v.result, fmt.Errorf("%w; the next backup will not heal damage that could not be recorded, so verify again with keys that can write: %w",
+			summarize(damage), v.unrecorded)
+	}
 	return v.result, summarize(damage)
 }
 
@@ -62,6 +67,8 @@ type verification struct {
 	VerifyOptions
 	progress meter
 	result   VerifyResult
+	// unrecorded is the first failure to record damage.
+	unrecorded error
 }
 
 func (v *verification) checker(ctx context.Context, volume catalog.Volume) (*verify.Checker, error) {
@@ -129,6 +136,7 @@ func (v *verification) check(ctx context.Context, checker *verify.Checker, m cat
 			return err
 		}
 	}
+	v.unrecorded = cmp.Or(v.unrecorded, finding.Unrecorded)
 	v.result.Backups++
 	v.result.BytesRead += finding.BytesRead
 	if finding.Cause != nil {

@@ -77,6 +77,13 @@ func testTerminal(l laptop) {
 	backup.exits(1, "cistern: interrupted: earlier backups are untouched")
 	l.run("cistern volume list -o json", `\A\[\]\n\z`)
 	l.inTerminal("cistern volume backup disk db/one").exits(0, "Backed up db/one")
+
+	for target, pattern := range map[string]string{"disk": "disk is now incomplete", "new": "nothing was written to new"} {
+		restore := l.inTerminal("cistern volume restore db/one " + target + " --overwrite --bandwidth-limit 512KiB")
+		restore.after(`Restoring \[.*\] .* of 8.0 MiB`, ctrlC)
+		restore.exits(1, "cistern: interrupted: "+pattern)
+	}
+	l.run("test ! -e new && ! ls -A | grep partial")
 }
 
 func testInterruptedExportLeavesNothing(l laptop) {

@@ -3,11 +3,17 @@ package commands_test
 import (
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -36,6 +42,7 @@ func TestVolume(t *testing.T) {
 		"groups":      testGroupIsListedAndNotBrokenByAccident,
 		"as-of":       testAsOfUndoesAnAttack,
 		"export":      testExport,
+		"resume":      testBackupOfASnapshotResumes,
 		"terminal":    testTerminal,
 		"interrupt":   testInterruptedExportLeavesNothing,
 	} {
@@ -146,6 +153,8 @@ func testBadInputChangesNothing(l laptop) {
 		"cistern volume backup disk db/two --changed beyond":         "past the source's 8192 bytes",
 		"cistern volume backup disk db/two --changed ''":             "no such file",
 		"cistern volume backup disk db/two --label oops":             "key=value",
+		"cistern volume backup disk db/two --scan-every 0":           "-1 for never",
+		"cistern volume groups --read-only":                          "unknown flag",
 		"cistern volume restore db/one taken":                        "overwrite",
 		"cistern volume restore db/zero out":                         "db/zero",
 		"cistern volume verify dv":                                   "dv",
@@ -179,6 +188,8 @@ func testPassphrases(l laptop) {
 	l.run("CISTERN_PASSPHRASE='break glass' cistern volume passphrase remove default", `\ANAME.*\nrecovery .* yes\n\z`)
 	l.refused("cistern volume list", "passphrase")
 	l.run("cistern volume passphrase list --passphrase-file recovery -o json", `"name": "recovery"`)
+	l.overwrite("keys/rotten", "rot")
+	l.run("! cistern volume verify --passphrase-file recovery", `\AThe repository has damage outside its backups: the key slot "rotten"`)
 }
 
 func testDamageIsNamedSalvagedAndHealed(l laptop) {
@@ -187,16 +198,14 @@ func testDamageIsNamedSalvagedAndHealed(l laptop) {
 	must(l.t, l.server.Client.RemoveObject(l.t.Context(), l.bucket, l.objects()[0].Key, minio.RemoveObjectOptions{}))
 
 	l.run("! cistern volume verify", "^db/one is damaged", `^ +1048576 +1048576$`)
-	l.refused("cistern volume restore db/one out", "salvage")
+	l.refused("cistern volume restore db/one out", "is missing: restore another backup, or what is left of this one with --salvage")
+	l.refused("touch old && cistern volume restore db/one old --overwrite", "old is now incomplete")
 	l.run("cistern volume restore db/one out --salvage --overwrite 2>&1", "1.0 MiB of out is zeros", "^Salvaged db/one", `^ +1048576 +1048576$`)
 	l.run("cistern volume backup disk db/two --changed /dev/null && cistern volume restore db/two healed && cmp healed disk")
 
 	lost := decode[blockstore.Backup](l.shell, "cistern volume backup disk other/one -o json")
-	for _, object := range l.objects() {
-		if strings.HasSuffix(object.Key, "manifests/"+lost.ID) {
-			l.overwrite(object.Key, "rot")
-		}
-	}
+	l.overwrite("volumes/other/manifests/"+lost.ID, "rot")
+	l.refused("cistern volume restore other/one lost", ": restore another backup\n")
 	l.run("! cistern volume list", "^db/two")
 	l.run("cistern volume delete other/one && cistern volume prune --reader-delay 0s")
 }
@@ -216,6 +225,9 @@ func testGroupIsListedAndNotBrokenByAccident(l laptop) {
 
 	l.run("cistern volume groups", "^nightly .* db/one$")
 	l.refused("cistern volume delete db/one", "belongs to group nightly")
+	l.overwrite("volumes/db/manifests/"+member.ID, "rot")
+	l.refused("cistern volume delete db/one", "belongs to group nightly")
+	l.refused("cistern volume delete db/"+member.ID, "belongs to group nightly")
 	l.run("cistern volume delete db/one --break-group && cistern volume groups -o json", `^\[\]$`)
 }
 
@@ -234,8 +246,34 @@ func testAsOfUndoesAnAttack(l laptop) {
 		}
 	}
 	l.refused("cistern volume restore db/one out", "s3://as-of")
+	l.refused("cistern volume list --as-of 2020-01-01T00:00:00Z", "give a later --as-of")
 	l.run("cistern volume list"+asOf, "^db/one")
 	l.run("cistern volume restore db/one out" + asOf + " && cmp out disk")
+}
+
+func testBackupOfASnapshotResumes(l laptop) {
+	forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "https", Host: l.server.Address})
+	forward.Transport = l.server.Transport
+	var intents atomic.Int64
+	// The bucket fills up after the second intent, which holds the first checkpoint.
+	filling := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPut && intents.Load() >= 2 {
+			_, _ = io.Copy(io.Discard, r.Body)
+			w.WriteHeader(http.StatusInsufficientStorage)
+			return
+		}
+		if r.Method == http.MethodPut && strings.Contains(r.URL.Path, "/intents/") {
+			intents.Add(1)
+		}
+		forward.ServeHTTP(w, r)
+	}))
+	defer filling.Close()
+
+	l.scribble("disk", 0, 48*mib)
+	const backUp = "cistern volume backup disk db/one --snapshot monday"
+	l.refused("AWS_ENDPOINT_URL="+filling.URL+" "+backUp, "Insufficient Storage")
+	l.run(backUp, "^It went on from an interrupted run")
+	l.run("cistern volume restore db/one out && cmp out disk && cistern volume list -o json", `"snapshot": "monday"`)
 }
 
 func testExport(l laptop) {
@@ -243,7 +281,7 @@ func testExport(l laptop) {
 	l.run("cistern volume backup disk db/one")
 	l.run("cistern volume export db/one backup.qcow2", `^Exported backup db/one .* as qcow2 .* stored 1.\d MiB`)
 	l.run("CISTERN_PASSPHRASE= cistern volume export disk file.qcow2", "^Exported file disk")
-	l.run("cistern volume export db/one backup.img -o json", `"format": "raw"`)
+	l.run("touch db && cistern volume export db/one backup.img -o json", `"format": "raw"`)
 	l.refused("cistern volume export disk backup.img", "never overwrites")
 	for _, key := range []string{"backup.qcow2", "file.qcow2", "backup.img", "backup.img.sha256"} {
 		l.download(key)

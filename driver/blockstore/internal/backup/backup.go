@@ -105,7 +105,7 @@ func (j Job) chooseParent(ctx context.Context) (catalog.Head, error) {
 	switch {
 	case err != nil:
 	case j.Full:
-		head.Latest, head.Doubt = catalog.Manifest{}, "a full backup was asked for"
+		head.Latest, head.Doubt = noParent(head.Latest), "a full backup was asked for"
 	case j.Parent != "":
 		head.Doubt = ""
 		head.Latest, err = history.Find(ctx, j.Parent)
@@ -126,9 +126,9 @@ func (w writer) writeWithFallbacks(ctx context.Context, p plan) (catalog.Manifes
 			p = p.scanning(w.Source, err.Error())
 		case fault.IsDamage(err) && !p.parent.ID.IsZero():
 			reason := fmt.Sprintf("the parent is damaged, so nothing was reused: %.1000s", err)
-			if p.mode == modeScan {
-				p = plan{notes: p.notes}.scanning(w.Source, reason)
-			} else if p, err = w.withoutDelta(ctx, plan{notes: append(p.notes, reason)}); err != nil {
+			if p.parent = noParent(p.parent); p.mode == modeScan {
+				p = p.scanning(w.Source, reason)
+			} else if p, err = w.withoutDelta(ctx, plan{parent: p.parent, notes: append(p.notes, reason)}); err != nil {
 				return catalog.Manifest{}, err
 			}
 		default:

@@ -21,21 +21,31 @@ const (
 
 // plan is what a backup compares with, and how much of the source it reads.
 type plan struct {
-	parent catalog.Manifest // zero for a full backup
+	parent catalog.Manifest // for a full backup, what noParent returns
 	mode   string
 	read   span.Set
 	// With audit, every change is expected within claimed.
 	audit   bool
 	claimed span.Set
+	// With auditAllocated, a scan expects all data within allocated.
+	auditAllocated bool
+	allocated      span.Set
 	// notes say why the plan is not the cheapest that was offered.
 	notes []string
+}
+
+// noParent takes the place of a backup that is not built on. It keeps the count towards the next
+// scan, which a series of full backups would otherwise never reach.
+func noParent(instead catalog.Manifest) catalog.Manifest {
+	return catalog.Manifest{SinceScan: instead.SinceScan}
 }
 
 // scanning returns the plan to read everything.
 func (p plan) scanning(source scan.Source, notes ...string) plan {
 	return plan{
 		parent: p.parent, mode: modeScan, notes: slices.Concat(p.notes, notes),
-		read: span.Set{{End: span.Blocks(source.Size())}},
+		read:           span.Set{{End: span.Blocks(source.Size())}},
+		auditAllocated: p.auditAllocated, allocated: p.allocated,
 	}
 }
 
@@ -80,15 +90,16 @@ func (j Job) objection(head catalog.Head) string {
 }
 
 func (j Job) withoutDelta(ctx context.Context, p plan) (plan, error) {
-	switch {
-	case j.Allocated == nil:
+	if j.Allocated == nil {
 		return p.scanning(j.Source), nil
-	case j.scanIsDue(p):
-		return p.scanning(j.Source, j.periodicNote()), nil
 	}
 	allocated, err := j.Allocated()
 	if err != nil {
 		return p.scanning(j.Source, fmt.Sprintf("the allocated ranges could not be read: %.1000s", err)), fatal(ctx, err)
+	}
+	if j.scanIsDue(p) {
+		p.auditAllocated, p.allocated = true, allocated
+		return p.scanning(j.Source, j.periodicNote()), nil
 	}
 	p.mode, p.read = modeAllocated, allocated
 	return p, nil

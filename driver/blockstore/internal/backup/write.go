@@ -2,12 +2,15 @@ package backup
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"strings"
 
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/blockmap"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/catalog"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/folder"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/pack"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/scan"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/span"
 )
@@ -68,9 +71,29 @@ func (w writer) write(ctx context.Context, p plan) (catalog.Manifest, error) {
 		p.notes = append(p.notes, fmt.Sprintf("the tracking is wrong: %d bytes outside its ranges had changed, "+
 			"and backups since the last scan may lack them", done.Untracked*span.BlockSize))
 	}
+	if p.auditAllocated {
+		omitted, err := w.dataOutside(ctx, m, p.allocated)
+		if err != nil {
+			return catalog.Manifest{}, err
+		}
+		if omitted > 0 {
+			p.notes = append(p.notes, fmt.Sprintf("the tracking is wrong: %d bytes outside its allocated ranges hold data, "+
+				"and backups since the last scan may lack them", omitted*span.BlockSize))
+		}
+	}
 	m.Stats.Mode, m.Stats.Fallback = p.mode, strings.Join(p.notes, "; ")
 	m.Stats.BytesStored += merged.Stored
 	return m, nil
+}
+
+// dataOutside counts the blocks of a backup that hold data and are not in a set. It goes by the map
+// and not by the changes, because an allocated list is as wrong about a block that the parent has too.
+func (w writer) dataOutside(ctx context.Context, m catalog.Manifest, set span.Set) (blocks int64, err error) {
+	err = w.maps.Walk(ctx, m.Map(), func(e pack.Extent) error {
+		blocks += set.Outside(e.Span)
+		return nil
+	})
+	return blocks, err
 }
 
 // basis is everything on which the blocks that a checkpoint has passed were judged.
@@ -81,7 +104,19 @@ func (w writer) basis(p plan, treatments map[folder.ObjectID]scan.Treatment) str
 			healed++
 		}
 	}
-	return fmt.Sprintf("%s parent=%s size=%d healed=%d", p.mode, p.parent.ID, w.Source.Size(), healed)
+	return fmt.Sprintf("%s parent=%s size=%d healed=%d read=%x claimed=%x",
+		p.mode, p.parent.ID, w.Source.Size(), healed, digest(p.read), digest(p.claimed))
+}
+
+func digest(set span.Set) []byte {
+	hash := sha256.New()
+	var encoded [16]byte
+	for _, sp := range set {
+		binary.BigEndian.PutUint64(encoded[:], uint64(sp.Start))
+		binary.BigEndian.PutUint64(encoded[8:], uint64(sp.End))
+		hash.Write(encoded[:])
+	}
+	return hash.Sum(nil)
 }
 
 func (w writer) newRun() *blockmap.Writer {

@@ -105,7 +105,7 @@ func (g Groups) list(ctx context.Context, wanted func(folder.ID) bool) (groups [
 		case !isMissing(err):
 			return err
 		}
-		return budget.Spend(group.Labels, len(group.Members)*2*MaxNameLength)
+		return budget.Spend(group.Labels, len(group.Members)*2*folder.MaxNameLength)
 	})
 	if err != nil {
 		return nil, nil, err

@@ -9,11 +9,9 @@ import (
 	"unicode/utf8"
 
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/blockmap"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/folder"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/span"
 )
-
-// MaxNameLength bounds the names of volumes, backups and groups.
-const MaxNameLength = 253
 
 const (
 	maxRuns      = 32
@@ -52,7 +50,7 @@ func checkRuns(runs ...blockmap.Run) error {
 func (m Manifest) Check() error {
 	return cmp.Or(checkRuns(m.Runs...), CheckText(m.Labels, m.Snapshot),
 		within("its size is", m.Size >= 0 && m.Size < span.MaxBlocks*span.BlockSize),
-		within("its text is", len(m.Name) <= MaxNameLength && len(m.Stats.Mode)+len(m.Stats.Fallback) <= maxTextBytes))
+		within("its text is", len(m.Name) <= folder.MaxNameLength && len(m.Stats.Mode)+len(m.Stats.Fallback) <= maxTextBytes))
 }
 
 // Check implements folder.Record.
@@ -62,8 +60,8 @@ func (i Intent) Check() error {
 
 // Check implements folder.Record.
 func (g Group) Check() error {
-	tooLong := func(m Member) bool { return max(len(m.Volume), len(m.Name)) > MaxNameLength }
-	return cmp.Or(CheckText(g.Labels, ""), within("its name is", len(g.Name) <= MaxNameLength),
+	tooLong := func(m Member) bool { return max(len(m.Volume), len(m.Name)) > folder.MaxNameLength }
+	return cmp.Or(CheckText(g.Labels, ""), within("its name is", len(g.Name) <= folder.MaxNameLength),
 		within("its members are", len(g.Members) <= maxMembers && !slices.ContainsFunc(g.Members, tooLong)))
 }
 

@@ -73,7 +73,8 @@ func (t *Target) create(path string) (err error) {
 		return fmt.Errorf("there is no device %s", path)
 	}
 	t.publishAs = path
-	t.file, err = os.CreateTemp(filepath.Dir(path), ".cistern-*.partial")
+	// A kill leaves this file, with the volume's data in it, so it must not be hidden.
+	t.file, err = os.CreateTemp(filepath.Dir(path), "cistern-restore-*.partial")
 	return err
 }
 
@@ -92,16 +93,28 @@ func (t *Target) prepare() error {
 		return nil
 	}
 	// Growing comes first, so that a size which the filesystem refuses costs no old content.
+	changed := false
 	for _, size := range []int64{max(room, t.size), 0, t.size} {
 		if size == room {
 			continue
 		}
 		if err := t.file.Truncate(size); err != nil {
+			if changed {
+				return t.Explain(err)
+			}
 			return err
 		}
-		room = size
+		room, changed = size, true
 	}
 	return nil
+}
+
+// Explain adds to a failure what it means for a target that existed. Of a new image nothing is left.
+func (t *Target) Explain(err error) error {
+	if t.publishAs != "" {
+		return err
+	}
+	return fmt.Errorf("%w; %w", err, fault.Errorf(fault.ErrTargetIncomplete, "%s is now incomplete and must not be used", t.file.Name()))
 }
 
 // Write stores whole blocks, leaving out the padding of the last.

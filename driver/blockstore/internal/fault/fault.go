@@ -8,16 +8,18 @@ import (
 
 // The kinds. Package blockstore exports and documents them.
 var (
-	ErrNoRepository    = errors.New("no repository")
-	ErrExists          = errors.New("already exists")
-	ErrWrongPassphrase = errors.New("wrong passphrase")
-	ErrNewerFormat     = errors.New("newer repository format")
-	ErrBadName         = errors.New("bad name")
-	ErrBadRange        = errors.New("bad range")
-	ErrNotFound        = errors.New("not found")
-	ErrReadOnly        = errors.New("the repository was opened read-only")
-	ErrDamaged         = errors.New("damaged")
-	ErrTargetTooSmall  = errors.New("target too small")
+	ErrNoRepository     = errors.New("no repository")
+	ErrExists           = errors.New("already exists")
+	ErrWrongPassphrase  = errors.New("wrong passphrase")
+	ErrNewerFormat      = errors.New("newer repository format")
+	ErrBadName          = errors.New("bad name")
+	ErrBadRange         = errors.New("bad range")
+	ErrNotFound         = errors.New("not found")
+	ErrReadOnly         = errors.New("the repository was opened read-only")
+	ErrDamaged          = errors.New("damaged")
+	ErrTargetTooSmall   = errors.New("target too small")
+	ErrDataLost         = errors.New("data lost")
+	ErrTargetIncomplete = errors.New("target incomplete")
 )
 
 type kindError struct {

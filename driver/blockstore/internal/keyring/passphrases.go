@@ -2,12 +2,14 @@ package keyring
 
 import (
 	"context"
+	"crypto/hmac"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/folder"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/objects"
 )
 
@@ -20,7 +22,12 @@ type Slot struct {
 }
 
 func listSlots(ctx context.Context, store objects.Store) (names []string, err error) {
-	err = store.List(ctx, SlotsPrefix, func(e objects.Entry) { names = append(names, e.Name) })
+	err = store.List(ctx, SlotsPrefix, func(e objects.Entry) {
+		// Copying a repository through a desktop adds files such as .DS_Store.
+		if folder.IsName(e.Name) {
+			names = append(names, e.Name)
+		}
+	})
 	return names, err
 }
 
@@ -50,8 +57,10 @@ func (r *Ring) Slots(ctx context.Context) ([]Slot, error) {
 	for _, name := range names {
 		s, err := readSlot(ctx, r.Store, name)
 		switch {
-		case err == nil || fault.IsDamage(err):
+		case err == nil && hmac.Equal(s.MAC, s.mac(name, r.Key)):
 			slots = append(slots, Slot{name, s.Created})
+		case err == nil || fault.IsDamage(err):
+			slots = append(slots, Slot{Name: name})
 		case !errors.Is(err, objects.ErrMissing):
 			return nil, err
 		}
@@ -138,11 +147,7 @@ func (r *Ring) renewLock(ctx context.Context, key string, deadline time.Time) (t
 	if err != nil || !protection.LockedUntil.Before(deadline) {
 		return protection.LockedUntil, err
 	}
-	data, err := r.Store.Get(ctx, key, maxObjectSize)
-	if err != nil {
-		return time.Time{}, err
-	}
-	if err := r.Store.Put(ctx, key, data); err != nil {
+	if err := r.Store.Rewrite(ctx, key, maxObjectSize); err != nil {
 		return time.Time{}, err
 	}
 	protection, err = r.Store.Protection(ctx, key)

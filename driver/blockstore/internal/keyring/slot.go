@@ -1,6 +1,8 @@
 package keyring
 
 import (
+	"crypto/hmac"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"runtime/debug"
@@ -35,6 +37,9 @@ type slot struct {
 	Lanes     uint8     `json:"lanes"`
 	Salt      []byte    `json:"salt"`
 	Key       []byte    `json:"key"`
+	// MAC lets the holder of one passphrase check the slots of the others. Opening a slot does not
+	// need it, so that damage to it alone locks nobody out.
+	MAC []byte `json:"mac"`
 }
 
 func encodeSlot(name, passphrase string, key seal.Key) ([]byte, error) {
@@ -44,6 +49,7 @@ func encodeSlot(name, passphrase string, key seal.Key) ([]byte, error) {
 	}
 	seal.Random(s.Salt)
 	s.Key = s.stretch(passphrase).Seal(s.binding(name), key[:])
+	s.MAC = s.mac(name, key)
 	return json.Marshal(s)
 }
 
@@ -62,6 +68,14 @@ func decodeSlot(name string, data []byte) (slot, error) {
 // binding authenticates what the key derivation does not depend on.
 func (s slot) binding(name string) string {
 	return fmt.Sprintf("%s%s %d %d", SlotsPrefix, name, Format, s.Created.Unix())
+}
+
+// mac covers everything on which opening the slot depends.
+func (s slot) mac(name string, repositoryKey seal.Key) []byte {
+	key := repositoryKey.Derive("slots")
+	mac := hmac.New(sha256.New, key[:])
+	mac.Write(fmt.Appendf(nil, "%s %d %d %d %x %x", s.binding(name), s.MemoryKiB, s.Passes, s.Lanes, s.Salt, s.Key))
+	return mac.Sum(nil)
 }
 
 func (s slot) open(name, passphrase string) (seal.Key, bool) {

@@ -36,6 +36,9 @@ type Store interface {
 	Put(ctx context.Context, key string, data []byte) error
 	// Create is Put, but returns ErrTaken if the key holds an object.
 	Create(ctx context.Context, key string, data []byte) error
+	// Rewrite stores an object of at most limit bytes again, which renews its lock. As far as the store
+	// enforces If-Match, it does not undo a write or a delete that comes meanwhile.
+	Rewrite(ctx context.Context, key string, limit int64) error
 	// Get reads a whole object. One longer than limit is damage.
 	Get(ctx context.Context, key string, limit int64) ([]byte, error)
 	// Open reads part of an object. The reader ends early only where the object does.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/blockmap"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/catalog"
@@ -43,9 +44,13 @@ func (p *pruner) readManifests(ctx context.Context) error {
 	for i, l := range listed {
 		ids[i] = l.ID
 	}
+	var lastScan time.Time
 	err = catalog.ReadAhead(ctx, ids, p.volume.Manifest, func(m catalog.Manifest, err error) error {
 		entry := listed[0]
 		listed = listed[1:]
+		if err == nil && !m.Aborted && m.SinceScan == 0 && entry.Modified.After(lastScan) {
+			lastScan = entry.Modified
+		}
 		switch {
 		case errors.Is(err, objects.ErrMissing), m.Aborted && entry.Size != catalog.AbortedSize:
 			// It was removed since the listing, which may have been too early for a child that reaches its packs.
@@ -63,7 +68,25 @@ func (p *pruner) readManifests(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := r.keepDistrust(ctx, lastScan); err != nil {
+		return err
+	}
 	return r.finish(ctx)
+}
+
+// keepDistrust keeps the record that tracking was wrong for a backup without a parent, until a scan
+// has committed after it. Without the record, the next run's samples might miss what the last one's found.
+func (r reach) keepDistrust(ctx context.Context, lastScan time.Time) error {
+	id := catalog.TrackingSince(folder.ID{})
+	if _, recorded := r.garbage[folder.Damage][id]; !recorded {
+		return nil
+	}
+	records, err := folder.List(ctx, r.volume.Folder, folder.Damage, folder.ParseObjectID)
+	answered := slices.ContainsFunc(records, func(l folder.Listed[folder.ObjectID]) bool { return l.ID == id && l.Modified.Before(lastScan) })
+	if !answered || len(r.running) > 0 {
+		delete(r.garbage[folder.Damage], id)
+	}
+	return err
 }
 
 func (r reach) keep(ctx context.Context, m catalog.Manifest) error {
@@ -89,9 +112,6 @@ func (r reach) keep(ctx context.Context, m catalog.Manifest) error {
 }
 
 func (r reach) finish(ctx context.Context) error {
-	if len(r.running) > 0 {
-		delete(r.garbage[folder.Damage], catalog.TrackingSince(folder.ID{}))
-	}
 	leftovers := len(r.doomed)
 	for kind, garbage := range r.garbage {
 		maps.DeleteFunc(garbage, func(id folder.ObjectID, _ int64) bool {

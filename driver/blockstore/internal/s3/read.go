@@ -13,23 +13,28 @@ import (
 
 // Get implements objects.Store.
 func (s *Store) Get(ctx context.Context, key string, limit int64) ([]byte, error) {
+	data, _, err := s.get(ctx, key, limit)
+	return data, err
+}
+
+func (s *Store) get(ctx context.Context, key string, limit int64) (data []byte, etag string, err error) {
 	version, err := s.version(ctx, key)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	var data []byte
 	err = s.retry(ctx, "reading", key, func() error {
-		body, _, _, err := s.core.GetObject(ctx, s.Bucket, s.Prefix+key, minio.GetObjectOptions{VersionID: version})
+		body, info, _, err := s.core.GetObject(ctx, s.Bucket, s.Prefix+key, minio.GetObjectOptions{VersionID: version})
 		if err != nil {
 			return err
 		}
 		defer func() { _ = body.Close() }() // nothing was written
+		etag = info.ETag
 		if data, err = io.ReadAll(io.LimitReader(body, limit+1)); int64(len(data)) > limit {
 			return fault.Damagedf("it is longer than the %d bytes that it can be", limit)
 		}
 		return err
 	})
-	return data, err
+	return data, etag, err
 }
 
 // Open implements objects.Store. A broken download goes on from where it broke.

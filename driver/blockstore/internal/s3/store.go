@@ -67,6 +67,25 @@ func (s *Store) Create(ctx context.Context, key string, data []byte) error {
 	return s.put(ctx, key, data, options)
 }
 
+// Rewrite implements objects.Store.
+func (s *Store) Rewrite(ctx context.Context, key string, limit int64) error {
+	data, etag, err := s.get(ctx, key, limit)
+	if err != nil {
+		return err
+	}
+	var unchanged minio.PutObjectOptions
+	unchanged.SetMatchETag(etag)
+	err = s.put(ctx, key, data, unchanged)
+	if response, _ := errors.AsType[minio.ErrorResponse](err); !errors.Is(err, objects.ErrTaken) && response.StatusCode != http.StatusNotImplemented {
+		return err
+	}
+	// A service may refuse the condition even though it holds, and the lock must not lapse for that.
+	if current, err := s.Get(ctx, key, limit); err != nil || !bytes.Equal(current, data) {
+		return err
+	}
+	return s.Put(ctx, key, data)
+}
+
 func (s *Store) put(ctx context.Context, key string, data []byte, options minio.PutObjectOptions) error {
 	// The content is authenticated already, so signing it would only hash it again.
 	options.DisableContentSha256 = true

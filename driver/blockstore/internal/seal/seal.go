@@ -19,8 +19,8 @@ const (
 	Overhead = saltSize + TagSize
 )
 
-// ErrForged says that a message was not sealed with this key for this place.
-var ErrForged = errors.New("it fails authentication")
+// errForged says that a message was not sealed with this key for this place.
+var errForged = errors.New("it fails authentication")
 
 // Key is a secret from which others are derived.
 type Key [32]byte
@@ -57,7 +57,7 @@ func (k Key) Seal(name string, plain []byte) []byte {
 // Open reverses Seal, overwriting sealed.
 func (k Key) Open(name string, sealed []byte) ([]byte, error) {
 	if len(sealed) < Overhead {
-		return nil, ErrForged
+		return nil, errForged
 	}
 	return k.derive(sealed[:saltSize], "object "+name).Cipher().Open(0, sealed[saltSize:])
 }
@@ -91,7 +91,7 @@ func (c Cipher) Seal(dst []byte, n uint64, plain []byte) []byte {
 func (c Cipher) Open(n uint64, sealed []byte) ([]byte, error) {
 	plain, err := c.gcm.Open(sealed[:0], nonce(new([12]byte), n), sealed, nil)
 	if err != nil {
-		return nil, ErrForged
+		return nil, errForged
 	}
 	return plain, nil
 }

@@ -59,6 +59,15 @@ func (s Set) Skip(start int64) int64 {
 // Covers reports whether every block of sp is in the set.
 func (s Set) Covers(sp Span) bool { return s.Skip(sp.Start) >= sp.End }
 
+// Outside counts the blocks of sp that are not in the set.
+func (s Set) Outside(sp Span) int64 {
+	blocks := sp.Len()
+	for i := sort.Search(len(s), func(i int) bool { return s[i].End > sp.Start }); i < len(s) && s[i].Start < sp.End; i++ {
+		blocks -= min(s[i].End, sp.End) - max(s[i].Start, sp.Start)
+	}
+	return blocks
+}
+
 // WithTail returns the set with tail added, which no span of it may end after.
 func (s Set) WithTail(tail Span) Set {
 	if tail.Len() == 0 {

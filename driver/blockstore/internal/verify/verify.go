@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -39,6 +38,8 @@ type Finding struct {
 	// Deleted says that the backup went while it was being checked.
 	Deleted   bool
 	BytesRead int64
+	// Unrecorded says why the damage could not be recorded.
+	Unrecorded error
 }
 
 // Checker verifies backups one at a time, reading each frame for the first that needs it. A backup
@@ -115,15 +116,24 @@ func (c *Checker) Check(ctx context.Context, m catalog.Manifest) (f Finding, err
 	if _, err := c.Volume.Live(ctx, m.ID); errors.Is(err, fault.ErrNotFound) {
 		return Finding{Deleted: true}, nil
 	}
+	if f.Unrecorded = c.record(ctx, culprits); f.Unrecorded != nil {
+		return f, ctx.Err()
+	}
+	return f, nil
+}
+
+// record gives up for good at its first failure, since each write may take minutes to fail.
+func (c *Checker) record(ctx context.Context, culprits map[folder.ObjectID]*damage) error {
 	for id, d := range culprits {
 		if c.Record && !d.recorded {
 			if err := c.Volume.MarkDamaged(ctx, id); err != nil {
-				return f, fmt.Errorf("recording that %v: %w", d.cause, err) //nolint:errorlint // the failure is the write's
+				c.Record = false
+				return err
 			}
 			d.recorded = true
 		}
 	}
-	return f, nil
+	return nil
 }
 
 // read examines the frames of a backup that no earlier one needed.
