@@ -38,7 +38,7 @@ and modes unless flags say otherwise.
 
 A restore always makes a new volume. To use the original name, delete the old
 claim first.`,
-		Example: `  cistern restore before-upgrade -n shop --name data-copy | kubectl apply -f -
+		Example: `  cistern restore before-upgrade -n shop --name data-copy --no-labels | kubectl apply -f -
   cistern restore db-20261225-020000-6f1c0d52 -n shop --group > claims.yaml`,
 		Args: usage.Arguments,
 		RunE: r.run,
@@ -79,6 +79,9 @@ func (r *restore) run(cmd *cobra.Command, args []string) error {
 			return fmt.Errorf("encoding claim %s: %w", *claim.Name, err)
 		}
 		claims.AddYAML(document)
+		if (r.name != "" || r.suffix != "") && *claim.Name != backup.Status.Volume.ClaimName && len(claim.Labels) > 0 {
+			cmd.PrintErrf("Claim %s keeps the original's labels, so the same schedules pick it, and their group backups wait until it is bound: --no-labels leaves them out.\n", *claim.Name)
+		}
 		// This is only advice, so not being allowed to look is no failure.
 		if c.Get(cmd.Context(), client.ObjectKey{Namespace: c.Namespace, Name: *claim.Name}, &corev1.PersistentVolumeClaim{}) == nil {
 			cmd.PrintErrf("Claim %s exists: delete it before applying this, or choose another name with --name or --suffix.\n", *claim.Name)
@@ -113,17 +116,17 @@ var errNotFound = errors.New("list them with kubectl get volumebackups,volumegro
 
 func getReady(ctx context.Context, c *cluster.Cluster, name string, into interface {
 	client.Object
-	Run() *backupapi.RunStatus
+	RunStatus() *backupapi.RunStatus
 }) error {
 	err := c.Get(ctx, client.ObjectKey{Namespace: c.Namespace, Name: name}, into)
-	switch ready := meta.FindStatusCondition(into.Run().Conditions, backupapi.ConditionReady); {
+	switch ready := meta.FindStatusCondition(into.RunStatus().Conditions, backupapi.ConditionReady); {
 	case apierrors.IsNotFound(err):
 		return fmt.Errorf("namespace %s has no backup %q: %w", c.Namespace, name, errNotFound)
 	case err != nil:
 		return c.Explain(err)
 	case ready == nil:
 		return fmt.Errorf("%s has no status yet: check that the backup controller runs", name)
-	case !into.Run().IsReady():
+	case !into.RunStatus().IsReady():
 		return fmt.Errorf("%s cannot be restored: %s", name, ready.Message)
 	}
 	return nil

@@ -18,7 +18,7 @@ import (
 )
 
 var backupScenarios = []scenario{
-	{"a second backup stores only the change, and both restore", func(u *tenant) {
+	{"a second backup stores only the change unless it is full, and both restore", func(u *tenant) {
 		// The backup is applied before all that it needs.
 		first := says(u, u.begin("first", "data", ""), "PersistentVolumeClaimNotFound", "data")
 		before := u.fill("data", "retained", "Block")
@@ -31,7 +31,7 @@ var backupScenarios = []scenario{
 		second := u.backUp("second", "data", "")
 
 		if s := second.Status; s.BytesStored > volumeSize/20 || first.Status.BytesStored < volumeSize || s.BytesRead != volumeSize ||
-			s.Mode != "scan" || !strings.Contains(s.FallbackReason, "no SnapshotMetadataService") || s.Size.String() != "1Mi" || s.Progress != "100%" {
+			s.Mode != backupapi.BackupModeScan || !strings.Contains(s.FallbackReason, "no SnapshotMetadataService") || s.Size.String() != "1Mi" || s.Progress != "100%" {
 			u.Errorf("the second backup's status is %+v", s)
 		}
 		at := second.Status.Timeline
@@ -46,6 +46,9 @@ var backupScenarios = []scenario{
 		u.request("new", "fast", "Block", "1Mi", from("second"))
 		u.reads("old", before)
 		u.reads("new", after)
+		if full := u.backUp("full", "data", "full: true"); full.Status.BytesStored < volumeSize {
+			u.Errorf("a full backup stored %d bytes", full.Status.BytesStored)
+		}
 	}},
 	{"the user's own snapshot is backed up and left alone, even when its claim was made again", func(u *tenant) {
 		u.open()

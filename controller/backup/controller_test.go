@@ -1,6 +1,7 @@
 package backup
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,12 +11,13 @@ import (
 
 	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
 	"github.com/cistern-storage/cistern/driver/blockstore"
+	"github.com/cistern-storage/cistern/internal/workorder"
 )
 
 func TestTenants(t *testing.T) {
 	r := newRig(t, snapshotCRDs(t), "--max-movers=32", "--mover-priority-class=system-cluster-critical", `--mover-tolerations=[{"key": "storage", "operator": "Exists"}]`)
 	r.addSnapshotClasses(t)
-	r.each(t, slices.Concat(moverScenarios, deletionScenarios, repositoryScenarios, backupScenarios, groupScenarios, restoreScenarios, exportScenarios, apiScenarios)...)
+	r.each(t, slices.Concat(moverScenarios, deletionScenarios, repositoryScenarios, damageScenarios, bindingScenarios, backupScenarios, groupScenarios, restoreScenarios, exportScenarios, apiScenarios)...)
 	r.each(t, scenario{"deleting the CRD deletes no backup", crdDeleted})
 }
 
@@ -44,6 +46,22 @@ func TestClusterWide(t *testing.T) {
 	for _, s := range slices.Concat([]scenario{{"movers beyond the cap wait their turn", capped}, {"every write may be the controller's last", lostReplies}}, scheduleScenarios) {
 		r.each(t, s)
 	}
+}
+
+func TestAClusterWithoutSnapshotsOrFilesystemRestoresStillRestoresBlock(t *testing.T) {
+	u := newRig(t, nil, "--filesystem-restores=false").newTenant(t)
+	u.open()
+	data := bytes.Repeat([]byte{1}, volumeSize)
+	description := workorder.Description{Volume: backupapi.VolumeInfo{VolumeMode: "Filesystem", Filesystem: "ext4"}}
+	u.storeImage(u.store(), data, blockstore.BackupOptions{Volume: "files", Name: "first", Labels: description.Labels()})
+	u.sync()
+	found := u.backups(1)[0].Name
+
+	refused := u.request("files", "fast", "Filesystem", "1Mi", from(found))
+	u.hears("files", "FilesystemRestoresOff", "volumeMode Block")
+	u.request("device", "fast", "Block", "1Mi", from(found))
+	u.reads("device", data)
+	u.nothingLeftOf(until(u, refused, func() bool { return refused.Spec.VolumeName == "" }))
 }
 
 func capped(u *tenant) {

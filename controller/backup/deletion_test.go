@@ -76,6 +76,30 @@ var deletionScenarios = []scenario{
 		u.gone(backup)
 		u.holds(u.store())
 	}},
+	{"a claim that names a running or failed backup does not hold up its deletion", func(u *tenant) {
+		u.open()
+		u.fill("data", "fast", "Block")
+		u.endFirstMover(exited(1, `{"finished": "2030-01-01T00:00:00Z", "error": "no luck", "permanent": true}`))
+		failed := ends(u, u.begin("failed", "data", "deletionPolicy: Delete"), backupapi.PhaseFailed)
+		arrivals, _ := u.hold()
+		running := u.begin("running", "data", "")
+		u.next(arrivals)
+		for reason, backup := range map[string]*backupapi.VolumeBackup{"BackupUnusable": failed, "VolumeBackupNotReady": running} {
+			u.request(backup.Name, "fast", "Block", "1Mi", from(backup.Name))
+			u.hears(backup.Name, reason, "")
+			u.remove(backup)
+		}
+	}},
+	{"an expiry that was cut short is taken back, even without its schedule", func(u *tenant) {
+		u.open()
+		u.fill("data", "fast", "Block")
+		backup, group := u.backUp("single", "data", ""), ends(u, u.beginGroup("set", ""), backupapi.PhaseCompleted)
+		const halfExpired = `{"metadata": {"annotations": {"backup.cistern.dev/expired": "deleted"}}, "spec": {"deletionPolicy": "Delete"}}`
+		u.patch(backup, halfExpired)
+		u.patch(group, halfExpired)
+		until(u, backup, func() bool { return backup.Spec.DeletionPolicy == backupapi.DeletionPolicyRetain })
+		until(u, group, func() bool { return group.Spec.DeletionPolicy == backupapi.DeletionPolicyRetain })
+	}},
 	{"a backup that is deleted after its repository keeps its data", func(u *tenant) {
 		repository := u.open()
 		u.fill("data", "fast", "Block")

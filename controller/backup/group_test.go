@@ -24,7 +24,7 @@ func (u *tenant) groups(count int) []backupapi.VolumeGroupBackup {
 		list = backupapi.VolumeGroupBackupList{}
 		u.must(u.Client.List(u.Context(), &list, client.InNamespace(u.ns)))
 		for _, g := range list.Items {
-			if run.Busy(g.Run()) || g.DeletionTimestamp != nil {
+			if run.Busy(g.RunStatus()) || g.DeletionTimestamp != nil {
 				return fmt.Errorf("%s is busy: %+v", g.Name, g.Status)
 			}
 		}
@@ -51,6 +51,12 @@ var groupScenarios = []scenario{
 		u.reads("log", log)
 		if _, err := u.cistern("restore", "set", "--name", "one"); err == nil || !strings.Contains(err.Error(), "--suffix") {
 			u.Errorf("one name for two claims: %v", err)
+		}
+		for flags, warned := range map[string]bool{"": false, "--suffix=-copy": true, "--suffix=-copy --no-labels": false} {
+			said, err := u.command(strings.Fields("restore set " + flags)...).CombinedOutput()
+			if err != nil || strings.Contains(string(said), "keeps the original's labels") != warned {
+				u.Errorf("cistern restore %s says (%v):\n%s", flags, err, said)
+			}
 		}
 
 		members, store := u.backups(2), u.store()

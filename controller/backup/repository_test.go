@@ -30,6 +30,19 @@ func (u *tenant) erase(unwanted func(minio.ObjectInfo) bool) {
 	}
 }
 
+// storeImage backs up data without the controller.
+func (u *tenant) storeImage(store *blockstore.Repository, data []byte, options blockstore.BackupOptions) blockstore.Ref {
+	u.Helper()
+	image := filepath.Join(u.TempDir(), "disk")
+	u.must(os.WriteFile(image, data, 0o600))
+	source, err := blockstore.OpenSource(image)
+	u.must(err)
+	defer source.Close()
+	backup, err := store.Backup(u.Context(), source, options)
+	u.must(err)
+	return backup.Ref
+}
+
 func (u *tenant) maintain(request string) *backupapi.BackupRepository {
 	u.Helper()
 	r := u.repository()
@@ -80,7 +93,7 @@ var repositoryScenarios = []scenario{
 		u.request("rescued", "fast", "Block", "1Mi", from("safe"))
 		u.reads("rescued", data)
 	}},
-	{"a store that has gone is reported, and not made anew", func(u *tenant) {
+	{"a store that has gone is reported, and neither made anew nor replaced", func(u *tenant) {
 		u.open()
 		u.erase(func(minio.ObjectInfo) bool { return true })
 		u.patch(u.repository(), `{"metadata": {"annotations": {%q: "now"}}}`, backupapi.SyncAnnotation)
@@ -88,6 +101,11 @@ var repositoryScenarios = []scenario{
 			u.Error("a store was created")
 		}
 		u.gaugeIs(`cistern_backup_repository_ready{namespace="`+u.ns+`",repository="main"}`, 0)
+
+		_, err := blockstore.Init(u.Context(), u.s3(), phrase)
+		u.must(err)
+		u.patch(u.repository(), `{"metadata": {"annotations": {%q: "again"}}}`, backupapi.SyncAnnotation)
+		says(u, u.repository(), "StoreReplaced", "another store")
 	}},
 	{"keyless access is refused", func(u *tenant) {
 		class := stack.AccessClass(u.ns, stack.DriverName, nil)
@@ -100,13 +118,7 @@ var repositoryScenarios = []scenario{
 		u.open()
 		data := u.fill("data", "fast", "Block")
 		own, store := u.backUp("own", "data", ""), u.store()
-		image := filepath.Join(u.TempDir(), "disk")
-		u.must(os.WriteFile(image, data, 0o600))
-		source, err := blockstore.OpenSource(image)
-		u.must(err)
-		defer source.Close()
-		byHand, err := store.Backup(u.Context(), source, blockstore.BackupOptions{Volume: "Laptop_1", Name: "Monday@9"})
-		u.must(err)
+		byHand := u.storeImage(store, data, blockstore.BackupOptions{Volume: "Laptop_1", Name: "Monday@9"})
 		if count := *u.sync().Status.Backups; count != 2 {
 			u.Errorf("the repository counts %d backups", count)
 		}
@@ -122,7 +134,7 @@ var repositoryScenarios = []scenario{
 		ref, err := blockstore.ParseRef(own.Status.BackupID)
 		u.must(err)
 		u.must(store.Delete(u.Context(), ref))
-		u.must(store.Delete(u.Context(), byHand.Ref))
+		u.must(store.Delete(u.Context(), byHand))
 		u.sync()
 		u.gone(&found)
 		says(u, own, "Missing", "")
@@ -138,16 +150,20 @@ var repositoryScenarios = []scenario{
 			u.Fatalf("after maintenance: %+v", status)
 		}
 		u.erase(func(object minio.ObjectInfo) bool { return object.Size >= volumeSize })
+		claim := u.request("broken", "retained", "Block", "1Mi", from("damaged"))
+		u.selectNode(claim)
+		u.nothingLeftOf(until(u, claim, func() bool { return claim.Annotations[backupapi.RestoreFailedAnnotation] != "" }))
+		u.hears("broken", "RestoreFailed", "")
+
 		repository := u.maintain("2")
 		if verified := meta.FindStatusCondition(repository.Status.Conditions, backupapi.ConditionVerified); repository.Status.DamagedBackups != 1 || !strings.Contains(verified.Message, backup.Status.BackupID) {
 			u.Errorf("after damage: %+v", repository.Status)
 		}
 		u.nothingLeftOf(repository)
 
-		claim := u.request("broken", "retained", "Block", "1Mi", from("damaged"))
-		u.selectNode(claim)
-		u.nothingLeftOf(until(u, claim, func() bool { return claim.Annotations[backupapi.RestoreFailedAnnotation] != "" }))
-		u.hears("broken", "RestoreFailed", "")
+		says(u, backup, "Damaged", "")
+		u.request("refused", "fast", "Block", "1Mi", from("damaged"))
+		u.hears("refused", "BackupUnusable", "found damage")
 		u.backUp("healed", "data", "")
 		u.request("whole", "fast", "Block", "1Mi", from("healed"))
 		u.reads("whole", data)

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+
 	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
 )
 
@@ -61,6 +63,10 @@ var scheduleScenarios = []scenario{
 			u.Errorf("the backup is tied to its schedule: %+v", backup.ObjectMeta)
 		}
 		until(u, s, func() bool { return s.Status.LastSuccessTime.Equal(backup.Status.SnapshotTime) })
+		age, _ := gauge(ctrlmetrics.Registry, fmt.Sprintf(`cistern_backup_schedule_last_success_age_seconds{namespace=%q,schedule="yearly"}`, u.ns))
+		if want := u.clock.Since(backup.Status.SnapshotTime.Time).Seconds(); age > want || age < want-60 {
+			u.Errorf("the last success is %.0f seconds old, want %.0f", age, want)
+		}
 
 		next := s.Status.NextScheduleTime.Time
 		u.patch(s, `{"spec": {"suspend": true}}`)

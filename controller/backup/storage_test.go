@@ -18,6 +18,9 @@ import (
 	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
 )
 
+// noProvisioner is the provisioner of a class whose volumes a test creates itself.
+const noProvisioner = "by-hand.test"
+
 // storage stands in for a CSI driver and its sidecars. Volumes and snapshots are
 // files named by their handles. The end-to-end tests run the real sidecars.
 type storage struct {
@@ -60,6 +63,9 @@ func (s storage) provision(ctx context.Context, claim *corev1.PersistentVolumeCl
 	var class storagev1.StorageClass
 	if err := s.get(ctx, "", *claim.Spec.StorageClassName, &class); err != nil {
 		return err
+	}
+	if class.Provisioner == noProvisioner {
+		return nil
 	}
 	handle := "pvc-" + string(claim.UID)
 	if err := s.get(ctx, "", handle, &corev1.PersistentVolume{}); !apierrors.IsNotFound(err) {

@@ -122,9 +122,9 @@ func ends[T any, P interface {
 	run.Object
 }](u *tenant, object P, phase backupapi.Phase) P {
 	u.Helper()
-	until(u, object, func() bool { return !run.Busy(object.Run()) })
-	if object.Run().Phase != phase {
-		u.Fatalf("%s is %s, want %s: %+v", object.GetName(), object.Run().Phase, phase, object.Run().Conditions)
+	until(u, object, func() bool { return !run.Busy(object.RunStatus()) })
+	if object.RunStatus().Phase != phase {
+		u.Fatalf("%s is %s, want %s: %+v", object.GetName(), object.RunStatus().Phase, phase, object.RunStatus().Conditions)
 	}
 	return object
 }
@@ -299,7 +299,7 @@ func (u *tenant) backups(count int) []backupapi.VolumeBackup {
 		var states []string
 		for _, b := range list.Items {
 			states = append(states, fmt.Sprint(b.Name, b.Status.Conditions))
-			if run.Busy(b.Run()) || b.DeletionTimestamp != nil {
+			if run.Busy(b.RunStatus()) || b.DeletionTimestamp != nil {
 				err = fmt.Errorf("%s is busy", b.Name)
 			}
 		}
@@ -386,7 +386,11 @@ func (u *tenant) keepsSnapshots(single, groups int) []snapshotv1.VolumeSnapshot 
 
 // cistern runs the command in the tenant's namespace.
 func (u *tenant) cistern(args ...string) (string, error) {
+	return program.Output(u.command(args...))
+}
+
+func (u *tenant) command(args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(u.Context(), u.Binary, append(args, "--namespace", u.ns)...)
 	cmd.Env = program.Environ("KUBECONFIG=" + u.Kubeconfig)
-	return program.Output(cmd)
+	return cmd
 }

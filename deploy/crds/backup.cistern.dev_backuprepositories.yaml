@@ -232,6 +232,14 @@ spec:
                   found damage.
                 format: int64
                 type: integer
+              damagedManifestIDs:
+                description: |-
+                  DamagedManifestIDs has the manifestID of each of them, up to 60. While there
+                  are more, retention deletes nothing from the repository.
+                items:
+                  type: string
+                type: array
+                x-kubernetes-list-type: atomic
               lastMaintainRequest:
                 description: |-
                   LastMaintainRequest is the value of the annotation backup.cistern.dev/maintain

@@ -14,7 +14,7 @@ spec:
     listKind: SnapshotExportList
     plural: snapshotexports
     shortNames:
-    - sexport
+    - snapexport
     singular: snapshotexport
   scope: Namespaced
   versions:

@@ -3,6 +3,7 @@ package mover
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/cistern-storage/cistern/driver/blockstore"
 )
@@ -26,13 +27,18 @@ func (m *mover) maintain(ctx context.Context, repository *blockstore.Repository)
 			return err
 		}
 	}
+	var records []string
 	seen := map[blockstore.Ref]bool{}
 	for _, damage := range verified.Damage {
-		if !seen[damage.Backup] {
+		switch {
+		case damage.Backup == blockstore.Ref{}:
+			records = append(records, damage.Reason)
+		case !seen[damage.Backup]:
 			seen[damage.Backup] = true
 			m.result.DamagedNames = append(m.result.DamagedNames, damage.Backup.String())
+			m.result.DamagedIDs = append(m.result.DamagedIDs, damage.Backup.ID)
 		}
 	}
-	m.result.Checked, m.result.Damaged = verified.Backups, len(seen)
+	m.result.Checked, m.result.Damaged, m.result.DamagedRecords = verified.Backups, len(seen), strings.Join(records, "; ")
 	return nil
 }

@@ -19,7 +19,7 @@ func TestExportsAreImagesThatQEMUReadsAndNeverOverwrite(t *testing.T) {
 	want, bucket := app.checksum(data), shop.bucket()
 	export := func(name, format string, source backupapi.ExportSource) *backupapi.SnapshotExport {
 		e := &backupapi.SnapshotExport{ObjectMeta: shop.named(name), Spec: backupapi.SnapshotExportSpec{
-			Source: source, BucketClaimName: repositoryName, BucketAccessClassName: shop.accessClass, Key: "images/" + name, Format: format,
+			Source: source, BucketClaimName: repositoryName, BucketAccessClassName: shop.accessClass, Key: "images/" + name, Format: backupapi.ExportFormat(format),
 		}}
 		shop.create(e)
 		return e
@@ -38,7 +38,7 @@ func TestExportsAreImagesThatQEMUReadsAndNeverOverwrite(t *testing.T) {
 		object, err := bucket.Get(shop.ctx, e.Spec.Key)
 		shop.must(err)
 		shop.must(os.WriteFile(filepath.Join(shop.dir, "image"), []byte(object), 0o600))
-		shop.run("qemu-img convert -O raw image guest -f " + e.Spec.Format)
+		shop.run("qemu-img convert -O raw image guest -f " + string(e.Spec.Format))
 		if got := shop.checksumOfFile("guest"); got != want || e.Status.SHA256 != want {
 			t.Errorf("%s has the checksum %s and reports %s, want %s", e.Name, got, e.Status.SHA256, want)
 		}

@@ -78,7 +78,7 @@ func (t *tenant) awaitPhase(run stack.Conditioned, want backupapi.Phase) {
 func (t *tenant) wantMode(backup *backupapi.VolumeBackup, mode, reason string) {
 	t.Helper()
 	got := backup.Status
-	if got.Mode != mode || !strings.Contains(got.FallbackReason, reason) || (reason == "") != (got.FallbackReason == "") {
+	if string(got.Mode) != mode || !strings.Contains(got.FallbackReason, reason) || (reason == "") != (got.FallbackReason == "") {
 		t.Errorf("%s has mode %q because of %q, want %q because of %q", backup.Name, got.Mode, got.FallbackReason, mode, reason)
 	}
 }

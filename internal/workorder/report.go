@@ -8,10 +8,12 @@ import (
 )
 
 // Kubernetes cuts a termination message at 4096 bytes. These keep one below
-// that even if JSON escapes every character of its error.
+// that even if JSON escapes every character of its free text.
 const (
-	maxErrorBytes = 500
-	maxNamedBytes = 600
+	maxErrorBytes  = 500
+	maxNamedBytes  = 600
+	maxRecordBytes = 150
+	maxDamagedIDs  = 60
 )
 
 // Progress is one line of a mover's output.
@@ -36,16 +38,22 @@ type Result struct {
 	SHA256      string `json:"sha256,omitempty"`
 
 	// Checked and Damaged count the backups that were verified. DamagedNames
-	// names as many as fit.
+	// and DamagedIDs each hold as many as fit.
 	Checked      int      `json:"checked,omitempty"`
 	Damaged      int      `json:"damaged,omitempty"`
 	DamagedNames []string `json:"damagedNames,omitempty"`
+	DamagedIDs   []string `json:"damagedIDs,omitempty"`
+	// DamagedRecords says what is wrong with group records and key slots, which belong to no backup.
+	DamagedRecords string `json:"damagedRecords,omitempty"`
 }
 
 // Encode returns the result as a termination message.
 func (r Result) Encode() ([]byte, error) {
-	if len(r.Error) > maxErrorBytes {
-		r.Error = strings.ToValidUTF8(r.Error[:maxErrorBytes], "") + "..."
+	r.Error, r.DamagedRecords = clip(r.Error, maxErrorBytes), clip(r.DamagedRecords, maxRecordBytes)
+	r.DamagedIDs = r.DamagedIDs[:min(len(r.DamagedIDs), maxDamagedIDs)]
+	if r.Error != "" {
+		// The error needs the room, and the findings of a run that failed are not used.
+		r.DamagedIDs, r.DamagedRecords = nil, ""
 	}
 	room := maxNamedBytes
 	for i, name := range r.DamagedNames {
@@ -59,6 +67,13 @@ func (r Result) Encode() ([]byte, error) {
 		return nil, fmt.Errorf("encoding the mover's result: %w", err)
 	}
 	return encoded, nil
+}
+
+func clip(text string, size int) string {
+	if len(text) <= size {
+		return text
+	}
+	return strings.ToValidUTF8(text[:size], "") + "..."
 }
 
 // ParseResult reads a termination message. A mover that was killed leaves none.

@@ -41,6 +41,11 @@ func TestAResultFitsATerminationMessage(t *testing.T) {
 	if got, ok := ParseResult(string(encoded)); err != nil || len(encoded) > 4096 || !ok || got.Damaged != 1000 || len(got.DamagedNames) == 0 {
 		t.Errorf("%d bytes read back as %+v (%v)", len(encoded), got, err)
 	}
+	result.Error, result.DamagedRecords, result.DamagedIDs = "", strings.Repeat("<", 5000), slices.Repeat([]string{strings.Repeat("f", 32)}, 1000)
+	encoded, err = result.Encode()
+	if got, _ := ParseResult(string(encoded)); err != nil || len(encoded) > 4096 || len(got.DamagedIDs) != maxDamagedIDs || got.DamagedRecords == "" {
+		t.Errorf("%d bytes read back as %+v (%v)", len(encoded), got, err)
+	}
 	for _, message := range []string{"", "{}", "panic: oh"} {
 		if _, ok := ParseResult(message); ok {
 			t.Errorf("%q passed for a result", message)

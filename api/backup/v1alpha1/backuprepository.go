@@ -116,6 +116,11 @@ type BackupRepositoryStatus struct {
 	// DamagedBackups is the number of backups in which verification found damage.
 	// +optional
 	DamagedBackups int64 `json:"damagedBackups,omitempty"`
+	// DamagedManifestIDs has the manifestID of each of them, up to 60. While there
+	// are more, retention deletes nothing from the repository.
+	// +optional
+	// +listType=atomic
+	DamagedManifestIDs []string `json:"damagedManifestIDs,omitempty"`
 	// Conditions holds Ready and Verified.
 	// +optional
 	// +listType=map

@@ -15,8 +15,11 @@ const (
 	// MaintainAnnotation makes a BackupRepository prune and verify whenever its value changes.
 	MaintainAnnotation = "backup.cistern.dev/maintain"
 	// RestoreFailedAnnotation on a PersistentVolumeClaim says why its restore
-	// failed. Removing it starts the restore again.
+	// failed. Removing it from a claim that is not bound starts the restore again.
 	RestoreFailedAnnotation = "backup.cistern.dev/restore-failed"
+	// RestoredAnnotation is on a restored claim and on its PersistentVolume. On each
+	// it names the backup and the other, so that either can be created again.
+	RestoredAnnotation = "backup.cistern.dev/restored"
 	// WorkLabel is on every temporary object. Its value is the UID of the backup,
 	// export, claim or repository that the object serves.
 	WorkLabel = "backup.cistern.dev/work"

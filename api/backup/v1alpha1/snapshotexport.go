@@ -9,7 +9,7 @@ import (
 // other tools read. It never overwrites an object, and deleting it deletes none.
 // +kubebuilder:object:root=true
 // +kubebuilder:subresource:status
-// +kubebuilder:resource:shortName=sexport,categories=cistern
+// +kubebuilder:resource:shortName=snapexport,categories=cistern
 // +kubebuilder:printcolumn:name="Key",type=string,JSONPath=`.spec.key`
 // +kubebuilder:printcolumn:name="Format",type=string,JSONPath=`.spec.format`
 // +kubebuilder:printcolumn:name="Phase",type=string,JSONPath=`.status.phase`
@@ -33,8 +33,8 @@ type SnapshotExport struct {
 // Conditions returns the status conditions, to read or change.
 func (e *SnapshotExport) Conditions() *[]metav1.Condition { return &e.Status.Conditions }
 
-// Run returns the part of the status that backups and exports share.
-func (e *SnapshotExport) Run() *RunStatus { return &e.Status.RunStatus }
+// RunStatus returns the part of the status that backups and exports share.
+func (e *SnapshotExport) RunStatus() *RunStatus { return &e.Status.RunStatus }
 
 // SnapshotExportSpec says what to export, and where to.
 // +kubebuilder:validation:XValidation:rule="!has(self.volumeSnapshotClassName) || has(self.source.persistentVolumeClaimName)",message="volumeSnapshotClassName applies only to source.persistentVolumeClaimName"
@@ -58,9 +58,18 @@ type SnapshotExportSpec struct {
 	// Format is raw, or qcow2, which leaves out what is zero.
 	// +optional
 	// +kubebuilder:default=raw
-	// +kubebuilder:validation:Enum=raw;qcow2
-	Format string `json:"format,omitempty"`
+	Format ExportFormat `json:"format,omitempty"`
 }
+
+// ExportFormat is the format of a disk image.
+// +kubebuilder:validation:Enum=raw;qcow2
+type ExportFormat string
+
+// The formats.
+const (
+	ExportFormatRaw   ExportFormat = "raw"
+	ExportFormatQCOW2 ExportFormat = "qcow2"
+)
 
 // ExportSource is what a SnapshotExport writes. Exactly one field is set.
 // +kubebuilder:validation:XValidation:rule="[has(self.persistentVolumeClaimName), has(self.volumeSnapshotName), has(self.volumeBackupName)].exists_one(set, set)",message="set exactly one of persistentVolumeClaimName, volumeSnapshotName and volumeBackupName"

@@ -38,8 +38,8 @@ type VolumeBackup struct {
 // Conditions returns the status conditions, to read or change.
 func (b *VolumeBackup) Conditions() *[]metav1.Condition { return &b.Status.Conditions }
 
-// Run returns the part of the status that backups and exports share.
-func (b *VolumeBackup) Run() *RunStatus { return &b.Status.RunStatus }
+// RunStatus returns the part of the status that backups and exports share.
+func (b *VolumeBackup) RunStatus() *RunStatus { return &b.Status.RunStatus }
 
 // VolumeBackupSpec says what to back up, and where to.
 // +kubebuilder:validation:XValidation:rule="!has(self.volumeSnapshotClassName) || has(self.source.persistentVolumeClaimName)",message="volumeSnapshotClassName applies only to source.persistentVolumeClaimName"
@@ -108,8 +108,7 @@ type VolumeBackupStatus struct {
 	// Mode is what was read: the changed blocks (delta), the allocated ones
 	// (allocated) or all (scan). Only changed blocks are stored in any mode.
 	// +optional
-	// +kubebuilder:validation:Enum=delta;allocated;scan
-	Mode string `json:"mode,omitempty"`
+	Mode BackupMode `json:"mode,omitempty"`
 	// FallbackReason says why a faster mode was not used.
 	// +optional
 	FallbackReason string `json:"fallbackReason,omitempty"`
@@ -126,6 +125,17 @@ type VolumeBackupStatus struct {
 	// +optional
 	ProtectedUntil *metav1.Time `json:"protectedUntil,omitempty"`
 }
+
+// BackupMode is what a backup read of its volume.
+// +kubebuilder:validation:Enum=delta;allocated;scan
+type BackupMode string
+
+// The modes, fastest first.
+const (
+	BackupModeDelta     BackupMode = "delta"
+	BackupModeAllocated BackupMode = "allocated"
+	BackupModeScan      BackupMode = "scan"
+)
 
 // VolumeInfo describes a volume as it was when it was backed up. A backup made
 // with `cistern volume backup` has none of this.

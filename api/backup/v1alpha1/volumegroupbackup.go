@@ -30,8 +30,8 @@ type VolumeGroupBackup struct {
 // Conditions returns the status conditions, to read or change.
 func (g *VolumeGroupBackup) Conditions() *[]metav1.Condition { return &g.Status.Conditions }
 
-// Run returns the part of the status that backups and exports share.
-func (g *VolumeGroupBackup) Run() *RunStatus { return &g.Status.RunStatus }
+// RunStatus returns the part of the status that backups and exports share.
+func (g *VolumeGroupBackup) RunStatus() *RunStatus { return &g.Status.RunStatus }
 
 // VolumeGroupBackupSpec says which volumes to back up, and where to.
 // +kubebuilder:validation:XValidation:rule="has(self.selector) != has(self.backupID)",message="set exactly one of selector and backupID"

@@ -115,6 +115,11 @@ func (in *BackupRepositoryStatus) DeepCopyInto(out *BackupRepositoryStatus) {
 		in, out := &in.LastVerifyTime, &out.LastVerifyTime
 		*out = (*in).DeepCopy()
 	}
+	if in.DamagedManifestIDs != nil {
+		in, out := &in.DamagedManifestIDs, &out.DamagedManifestIDs
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.Conditions != nil {
 		in, out := &in.Conditions, &out.Conditions
 		*out = make([]v1.Condition, len(*in))

@@ -169,7 +169,7 @@ func (c *Controller) cleanUp(ctx context.Context, group *backupapi.VolumeGroupBa
 	// After one member has failed, the others still finish: theirs may be the only recent backups.
 	busy := false
 	for _, member := range members {
-		if !run.Busy(member.Run()) {
+		if !run.Busy(member.RunStatus()) {
 			continue
 		}
 		busy = true

@@ -91,6 +91,11 @@ func UsesOf(ctx context.Context, from client.Reader, namespace string) (Uses, er
 	}
 	for i := range backups.Items {
 		backup := &backups.Items[i]
+		if !backup.Status.IsReady() && (backup.Status.Settled() || backup.DeletionTimestamp != nil) {
+			// Its readers would wait for ever. One that is yet to become ready keeps
+			// them, because it may name the data of another that is being deleted.
+			delete(u.readers, backup.Name)
+		}
 		id := cmp.Or(backup.Status.BackupID, backup.Spec.Source.BackupID)
 		u.kept.note(id, cmp.Or(held(backupapi.KindVolumeBackup, backup, backup.Spec.Hold), u.readers[backup.Name]))
 	}
@@ -112,7 +117,7 @@ func held(kind string, object client.Object, hold bool) string {
 	return fmt.Sprintf("%s %q has spec.hold set", kind, object.GetName())
 }
 
-// Read reports whether a restore or an export names a backup.
+// Read reports whether a restore or an export names a backup that it can read.
 func (u Uses) Read(backup *backupapi.VolumeBackup) bool { return u.readers[backup.Name] != "" }
 
 // Protect returns why a backup's data must stay, or "".

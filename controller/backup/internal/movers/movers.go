@@ -144,7 +144,7 @@ func (m *Movers) launch(ctx context.Context, w Work, status *backupapi.RunStatus
 
 // attend looks after a Job that has not ended.
 func (m *Movers) attend(ctx context.Context, w Work, job *batchv1.Job, seen observation, status *backupapi.RunStatus) error {
-	if !seen.started && time.Since(job.CreationTimestamp.Time) > startWithin && m.queue.length() > 0 {
+	if seen.overdue() && m.queue.length() > 0 {
 		return m.requeue(ctx, w, status, cmp.Or(seen.obstacle, "the mover's volume is not ready"))
 	}
 	if w.hasVolume() {

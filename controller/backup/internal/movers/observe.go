@@ -42,13 +42,15 @@ type observation struct {
 	active *corev1.Pod
 	// started is true once any Pod's mover has.
 	started bool
+	// idleSince is when the last mover ended, or else when the Job was created.
+	idleSince time.Time
 	// obstacle is why no mover is running.
 	obstacle    string
 	attachLimit bool
 }
 
 func observe(job *batchv1.Job, pods []corev1.Pod) observation {
-	var seen observation
+	seen := observation{idleSince: job.CreationTimestamp.Time}
 	slices.SortFunc(pods, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	lastError := ""
 	for i := range pods {
@@ -67,6 +69,7 @@ func observe(job *batchv1.Job, pods []corev1.Pod) observation {
 				return observation{failure: reconcile.Stalled("MoverFailed", "%s", result.Error)}
 			}
 			seen.started = true
+			seen.idleSince = slices.MaxFunc([]time.Time{seen.idleSince, pod.CreationTimestamp.Time, state.Terminated.FinishedAt.Time}, time.Time.Compare)
 			lastError = cmp.Or(result.Error, fmt.Sprintf("the mover ended with exit code %d (%s)", state.Terminated.ExitCode, state.Terminated.Reason))
 		case pod.Status.Phase == corev1.PodFailed:
 			lastError = pod.Status.Reason + ": " + pod.Status.Message
@@ -81,6 +84,11 @@ func observe(job *batchv1.Job, pods []corev1.Pod) observation {
 	seen.succeeded = condition(job, batchv1.JobComplete) != nil && seen.active == nil
 	seen.obstacle = obstacle(job, seen.active, lastError)
 	return seen
+}
+
+// overdue reports whether the Job has gone too long without a running mover, its first or a replacement.
+func (o observation) overdue() bool {
+	return (o.active == nil || stateOf(o.active).Running == nil) && time.Since(o.idleSince) > startWithin
 }
 
 func obstacle(job *batchv1.Job, active *corev1.Pod, lastError string) string {

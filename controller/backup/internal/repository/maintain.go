@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -49,7 +48,8 @@ func (c *Controller) maintain(ctx context.Context, p *pass, location *stores.Loc
 	}
 	metrics.Ended(metrics.Maintain, !failed)
 	c.record(p, task, result, failure)
-	return nil
+	// Marking the damaged backups may fail, and must not take the findings with it.
+	return p.SaveStatus(ctx)
 }
 
 func (c *Controller) startIfDue(ctx context.Context, p *pass, owner kube.Owner) error {
@@ -110,19 +110,16 @@ func (c *Controller) record(p *pass, task workorder.Maintain, result workorder.R
 	if task.ReadData {
 		status.LastVerifyTime, checked = &now, "data"
 	}
-	var reason, message string
-	switch {
-	case failure != nil:
-		reason, message = "MaintenanceFailed", failure.Message
-	case result.Damaged > 0:
-		status.DamagedBackups = int64(result.Damaged)
-		reason, message = "Damaged", fmt.Sprintf("%d of %d backups are damaged, among them %s; new backups do not build on the damage",
-			result.Damaged, result.Checked, strings.Join(result.DamagedNames, ", "))
-	default:
-		status.DamagedBackups = 0
+	reason, message := reasonDamaged, describeDamage(result)
+	if failure != nil {
+		reason, message = reasonMaintenanceFailed, failure.Message
+	} else {
+		status.DamagedBackups, status.DamagedManifestIDs = int64(result.Damaged), result.DamagedIDs
+	}
+	if failure == nil && message == "" {
 		p.SetCondition(backupapi.ConditionVerified, metav1.ConditionTrue, "Intact", fmt.Sprintf("the %s of %d backups is intact", checked, result.Checked))
 		return
 	}
 	p.SetCondition(backupapi.ConditionVerified, metav1.ConditionFalse, reason, message)
-	c.Warn(p.Object, reason, "%s", message)
+	c.Warn(p.Object, reason, "%.1000s", message)
 }

@@ -62,6 +62,7 @@ func (c *Controller) Setup(ctx context.Context, mgr ctrl.Manager) error {
 			Owns(&cosiapi.BucketAccess{}).
 			Watches(&cosiapi.BucketClaim{}, c.Awaiting("BucketClaim", newList)).
 			Watches(&cosiapi.Bucket{}, ofBucket).
+			Watches(&backupapi.VolumeBackup{}, handler.EnqueueRequestsFromMapFunc(c.ofUnmarked)).
 			Complete(&reconcile.Loop[*backupapi.BackupRepository]{
 				Client: c.Client, Events: c.Events, Step: c.step,
 				New: func() *backupapi.BackupRepository { return &backupapi.BackupRepository{} },
@@ -113,6 +114,9 @@ func (c *Controller) keep(ctx context.Context, p *pass) error {
 		unrecoverable = c.addRecoveryPassphrase(ctx, location, store)
 	}
 	if err := c.maintain(ctx, p, location); err != nil {
+		return err
+	}
+	if err := c.markDamaged(ctx, p.Object); err != nil {
 		return err
 	}
 	if unsafe != nil {

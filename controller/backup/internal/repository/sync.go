@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -16,7 +15,6 @@ import (
 	"github.com/cistern-storage/cistern/controller/backup/internal/run"
 	"github.com/cistern-storage/cistern/controller/backup/internal/stores"
 	"github.com/cistern-storage/cistern/driver/blockstore"
-	"github.com/cistern-storage/cistern/internal/reconcile"
 	"github.com/cistern-storage/cistern/internal/workorder"
 )
 
@@ -57,11 +55,9 @@ func (c *Controller) sync(ctx context.Context, repository *backupapi.BackupRepos
 			return fmt.Errorf("reading the store: %w", err)
 		}
 	}
-	// What cannot be read is not known to be gone. Verification reports it.
-	if groupsErr == nil && backupsErr == nil {
-		if err := c.markMissing(ctx, before, backups, groups); err != nil {
-			return err
-		}
+	listed := listing{store: store, entries: entriesOf(backups, groups), allBackups: backupsErr == nil, allGroups: groupsErr == nil}
+	if err := c.markMissing(ctx, before, listed); err != nil {
+		return err
 	}
 	if err := c.showNew(ctx, repository, backups, groups); err != nil {
 		return err
@@ -93,42 +89,11 @@ func (c *Controller) objectsOf(ctx context.Context, repository *backupapi.Backup
 		}
 	}
 	// A mover may commit after its run has been given up. That backup gets an object of its own.
-	return slices.DeleteFunc(objects, func(s shown) bool { return s.object.Run().Phase == backupapi.PhaseFailed }), nil
+	return slices.DeleteFunc(objects, func(s shown) bool { return s.object.RunStatus().Phase == backupapi.PhaseFailed }), nil
 }
 
 func retains(policy backupapi.DeletionPolicy, hold bool) bool {
 	return policy == backupapi.DeletionPolicyRetain && !hold
-}
-
-func (c *Controller) markMissing(ctx context.Context, objects []shown, backups []blockstore.Backup, groups []blockstore.Group) error {
-	stored := map[entry]bool{}
-	for i := range backups {
-		stored[entry{backups[i].String(), backups[i].ID}], stored[entry{name: backups[i].String()}] = true, true
-	}
-	for _, group := range groups {
-		stored[entry{group.Name, group.ID}], stored[entry{name: group.Name}] = true, true
-	}
-	for _, s := range objects {
-		var err error
-		switch status := s.object.Run(); {
-		case s.object.GetDeletionTimestamp() != nil:
-		case !stored[s.entry] && s.harmless && s.object.GetLabels()[backupapi.FoundLabel] != "":
-			err = c.RemoveUnchanged(ctx, s.object)
-		case status.Phase == backupapi.PhaseCompleted && status.IsReady() != stored[s.entry]:
-			ready := metav1.Condition{Type: reconcile.Ready, Status: metav1.ConditionTrue, Reason: run.ReasonStored, Message: "it is in the repository again"}
-			if !stored[s.entry] {
-				ready.Status, ready.Reason, ready.Message = metav1.ConditionFalse, "Missing", "it is no longer in the repository"
-				c.Warn(s.object, ready.Reason, "%s", ready.Message)
-			}
-			ready.ObservedGeneration = s.object.GetGeneration()
-			meta.SetStatusCondition(&status.Conditions, ready)
-			err = c.Status().Update(ctx, s.object)
-		}
-		if client.IgnoreNotFound(err) != nil {
-			return fmt.Errorf("recording whether %s is in the store: %w", s.object.GetName(), err)
-		}
-	}
-	return nil
 }
 
 func (c *Controller) showNew(ctx context.Context, repository *backupapi.BackupRepository, backups []blockstore.Backup, groups []blockstore.Group) error {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -76,6 +77,7 @@ func (c *Controller) markRestored(ctx context.Context, claim, staged *corev1.Per
 	}
 	return reconcile.EditMetadata(ctx, c, volume, func(v *corev1.PersistentVolume) {
 		metav1.SetMetaDataLabel(&v.ObjectMeta, backupapi.RestoredLabel, string(claim.UID))
+		metav1.SetMetaDataAnnotation(&v.ObjectMeta, backupapi.RestoredAnnotation, noteOnVolume(claim))
 		metav1.SetMetaDataAnnotation(&v.ObjectMeta, handoverAnnotation, staged.Annotations[handoverAnnotation])
 		v.Spec.PersistentVolumeReclaimPolicy = corev1.PersistentVolumeReclaimRetain
 	})
@@ -99,6 +101,10 @@ func (c *Controller) completeHandover(ctx context.Context, claim *corev1.Persist
 	}
 	if err := c.release(ctx, claim); err != nil {
 		return true, err
+	}
+	if bound := claim.Spec.VolumeName; bound != "" && !slices.ContainsFunc(volumes.Items, func(v corev1.PersistentVolume) bool { return v.Name == bound }) {
+		// Kubernetes gave the claim another volume first, which checkBinding reports.
+		return true, nil
 	}
 	metrics.Ended(metrics.Restore, true)
 	c.tell(claim, corev1.EventTypeNormal, "Restored", fmt.Sprintf("restored from VolumeBackup %q", kube.RestoreSource(claim)))

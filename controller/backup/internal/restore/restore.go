@@ -93,7 +93,7 @@ func (c *Controller) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		if _, err := kube.Find(ctx, from, req.Namespace, req.Name, claim); err != nil {
 			return ctrl.Result{}, err
 		}
-		if !kube.AwaitsRestore(claim) && !begun(claim) {
+		if !kube.AwaitsRestore(claim) && !begun(claim) && !unchecked(claim) {
 			c.told.Delete(req.NamespacedName)
 			return ctrl.Result{}, nil
 		}
@@ -133,8 +133,8 @@ func (c *Controller) step(ctx context.Context, claim *corev1.PersistentVolumeCla
 	}
 	switch {
 	case kube.AwaitsRestore(claim):
-	case claim.Spec.VolumeName != "" && claim.DeletionTimestamp == nil:
-		return c.fail(ctx, claim, reconcile.Stalled("RestoreFailed", "Kubernetes bound the claim to PersistentVolume %q, which does not hold the backup", claim.Spec.VolumeName))
+	case unchecked(claim):
+		return c.checkBinding(ctx, claim)
 	default:
 		return c.release(ctx, claim)
 	}
@@ -190,7 +190,7 @@ func withProgress(err error, progress string) error {
 	return reconcile.Waiting("Transferring", "the mover has restored %c0%%", progress[0])
 }
 
-// fail leaves the claim Pending, with the reason on it.
+// fail gives up, and leaves the reason on the claim.
 func (c *Controller) fail(ctx context.Context, claim *corev1.PersistentVolumeClaim, why *reconcile.Halt) error {
 	if err := reconcile.EditMetadata(ctx, c, claim, func(c *corev1.PersistentVolumeClaim) {
 		metav1.SetMetaDataAnnotation(&c.ObjectMeta, backupapi.RestoreFailedAnnotation, why.Message)

@@ -23,7 +23,7 @@ const ReasonStored = "Stored"
 // Object is a kind that runs once.
 type Object interface {
 	reconcile.Object
-	Run() *backupapi.RunStatus
+	RunStatus() *backupapi.RunStatus
 }
 
 // Life is what differs between the kinds.
@@ -50,24 +50,24 @@ func (l Life[T]) Step(ctx context.Context, p *reconcile.Pass[T]) error {
 	if err := p.EditMetadata(ctx, func(o T) { controllerutil.AddFinalizer(o, backupapi.Finalizer) }); err != nil {
 		return err
 	}
-	if !p.Object.Run().Settled() {
+	if !p.Object.RunStatus().Settled() {
 		if err := l.settle(ctx, p); err != nil {
 			return err
 		}
 	}
 	l.cleanUp(ctx, p)
-	if ready := meta.FindStatusCondition(p.Object.Run().Conditions, reconcile.Ready); ready != nil && ready.Status == metav1.ConditionFalse {
+	if ready := meta.FindStatusCondition(p.Object.RunStatus().Conditions, reconcile.Ready); ready != nil && ready.Status == metav1.ConditionFalse {
 		return reconcile.Stalled(ready.Reason, "%s", ready.Message)
 	}
 	return nil
 }
 
 func (l Life[T]) settle(ctx context.Context, p *reconcile.Pass[T]) error {
-	if p.Object.Run().Phase == "" {
-		p.Object.Run().Phase = backupapi.PhasePending
+	if p.Object.RunStatus().Phase == "" {
+		p.Object.RunStatus().Phase = backupapi.PhasePending
 	}
 	err := l.Advance(ctx, p)
-	status := p.Object.Run()
+	status := p.Object.RunStatus()
 	started := status.Timeline.Started
 	refusal, refused := kube.Refusal(err)
 	switch {
@@ -104,7 +104,7 @@ func (l Life[T]) settle(ctx context.Context, p *reconcile.Pass[T]) error {
 
 // cleanUp logs its errors, because Ready has the outcome to tell.
 func (l Life[T]) cleanUp(ctx context.Context, p *reconcile.Pass[T]) {
-	status := p.Object.Run()
+	status := p.Object.RunStatus()
 	if !Dirty(status) {
 		return
 	}
@@ -129,7 +129,7 @@ func (l Life[T]) finalize(ctx context.Context, p *reconcile.Pass[T]) error {
 	if !controllerutil.ContainsFinalizer(p.Object, backupapi.Finalizer) {
 		return nil
 	}
-	if Dirty(p.Object.Run()) {
+	if Dirty(p.Object.RunStatus()) {
 		if _, err := l.CleanUp(ctx, p.Object); err != nil {
 			return err
 		}
@@ -148,8 +148,8 @@ func (l Life[T]) finalize(ctx context.Context, p *reconcile.Pass[T]) error {
 
 // Start records that a run has begun. Nothing temporary is created before that is written.
 func Start[T Object](ctx context.Context, p *reconcile.Pass[T], first backupapi.Phase) error {
-	p.Object.Run().Phase = first
-	Mark(&p.Object.Run().Timeline.Started)
+	p.Object.RunStatus().Phase = first
+	Mark(&p.Object.RunStatus().Timeline.Started)
 	return p.SaveStatus(ctx)
 }
 

@@ -20,9 +20,16 @@ const (
 	// failuresShown is how many failed runs of each claim stay, to be looked into.
 	failuresShown = 3
 	// expiredAnnotation marks a policy of Delete as retention's and not the user's,
-	// so that it is taken back if the deletion does not follow.
+	// so that it is taken back if the deletion does not follow. It names the schedule.
 	expiredAnnotation = "backup.cistern.dev/expired"
+	expiredIndex      = "expiredBy"
 )
+
+// damage is what a repository reports, and when it last looked.
+type damage struct {
+	kube.Damage
+	found time.Time
+}
 
 // expire deletes the backups that retention does not keep, and old failures.
 func (c *Controller) expire(ctx context.Context, p *pass, all []made, zone *time.Location) error {
@@ -32,27 +39,49 @@ func (c *Controller) expire(ctx context.Context, p *pass, all []made, zone *time
 	}
 	for _, m := range all {
 		policy, goes := doomed[m.GetUID()]
-		if _, marked := m.GetAnnotations()[expiredAnnotation]; !goes && !marked {
+		if !goes {
 			continue
 		}
 		// Both writes fail if a hold has been set meanwhile.
-		if err := reconcile.EditMetadata(ctx, c, m.Object, func(run.Object) { m.setPolicy(cmp.Or(policy, backupapi.DeletionPolicyRetain)) }); err != nil {
+		if err := reconcile.EditMetadata(ctx, c, m.Object, func(run.Object) { m.setPolicy(policy, p.Object.Name) }); err != nil {
 			return err
 		}
-		if goes {
-			if err := c.RemoveUnchanged(ctx, m.Object); err != nil {
-				return err
-			}
+		if err := c.RemoveUnchanged(ctx, m.Object); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (m made) setPolicy(policy backupapi.DeletionPolicy) {
+// takeBack undoes an expiry that was cut short between its two writes. It runs in
+// the schedule's turn, so never between them, and also when the schedule is gone.
+func (c *Controller) takeBack(ctx context.Context, schedule types.NamespacedName) error {
+	marked, err := listMade(ctx, c, client.InNamespace(schedule.Namespace), client.MatchingFields{expiredIndex: schedule.Name})
+	if err != nil {
+		return err
+	}
+	for _, m := range marked {
+		// The write fails if the deletion did follow, and the cache does not show that yet.
+		err := reconcile.EditMetadata(ctx, c, m.Object, func(run.Object) { m.setPolicy(backupapi.DeletionPolicyRetain, schedule.Name) })
+		if kube.IgnoreStale(err) != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func expiredBy(object client.Object) []string {
+	if schedule := object.GetAnnotations()[expiredAnnotation]; schedule != "" {
+		return []string{schedule}
+	}
+	return nil
+}
+
+func (m made) setPolicy(policy backupapi.DeletionPolicy, schedule string) {
 	marks := metav1.ObjectMeta{Annotations: m.GetAnnotations()}
 	delete(marks.Annotations, expiredAnnotation)
 	if policy == backupapi.DeletionPolicyDelete {
-		metav1.SetMetaDataAnnotation(&marks, expiredAnnotation, "true")
+		metav1.SetMetaDataAnnotation(&marks, expiredAnnotation, schedule)
 	}
 	m.SetAnnotations(marks.Annotations)
 	*m.policy = policy
@@ -64,10 +93,15 @@ func (c *Controller) doomed(ctx context.Context, p *pass, all []made, zone *time
 	if err := c.List(ctx, &repositories, client.InNamespace(p.Object.Namespace)); err != nil {
 		return nil, fmt.Errorf("listing repositories: %w", err)
 	}
-	damaged := map[string]time.Time{}
+	damaged := map[string]damage{}
 	for i := range repositories.Items {
-		if status := repositories.Items[i].Status; status.DamagedBackups > 0 {
-			damaged[repositories.Items[i].Name] = cmp.Or(status.LastVerifyTime, status.LastPruneTime, &metav1.Time{}).Time
+		if r := &repositories.Items[i]; r.Status.DamagedBackups > 0 {
+			// The backups themselves may not be marked yet.
+			known, err := kube.DamageIn(ctx, c, r)
+			if err != nil {
+				return nil, err
+			}
+			damaged[r.Name] = damage{Damage: known, found: cmp.Or(r.Status.LastVerifyTime, r.Status.LastPruneTime, &metav1.Time{}).Time}
 		}
 	}
 	doomed := map[types.UID]backupapi.DeletionPolicy{}
@@ -95,11 +129,11 @@ func (c *Controller) doomed(ctx context.Context, p *pass, all []made, zone *time
 
 // surplus takes runs newest first. Only those that can be restored count towards retention.
 // Where damage was found, any backup from before then may be the last intact one.
-func surplus(all []made, policy *backupapi.Retention, zone *time.Location, damaged map[string]time.Time) (expired, failures []made) {
+func surplus(all []made, policy *backupapi.Retention, zone *time.Location, damaged map[string]damage) (expired, failures []made) {
 	histories, failed := map[string][]made{}, map[string]int{}
 	for _, m := range all {
-		switch status := m.Run(); {
-		case status.IsReady():
+		switch status := m.RunStatus(); {
+		case status.IsReady() && !damaged[m.repository].Affects(m.Object):
 			histories[m.history()] = append(histories[m.history()], m)
 		case status.Phase == backupapi.PhaseFailed:
 			if failed[m.claim]++; failed[m.claim] > failuresShown {
@@ -111,7 +145,7 @@ func surplus(all []made, policy *backupapi.Retention, zone *time.Location, damag
 		return nil, failures
 	}
 	for _, history := range histories {
-		if history[0].time.Before(damaged[history[0].repository]) {
+		if d := damaged[history[0].repository]; d.Partial || history[0].time.Before(d.found) {
 			continue
 		}
 		times := make([]time.Time, len(history))

@@ -36,12 +36,15 @@ func (m made) history() string {
 
 // madeBy returns a schedule's backups and groups, newest first, without those that are being deleted.
 func madeBy(ctx context.Context, from client.Reader, schedule *backupapi.BackupSchedule) ([]made, error) {
+	return listMade(ctx, from, client.InNamespace(schedule.Namespace), client.MatchingLabels{backupapi.ScheduleLabel: schedule.Name})
+}
+
+func listMade(ctx context.Context, from client.Reader, own ...client.ListOption) ([]made, error) {
 	var (
 		backups backupapi.VolumeBackupList
 		groups  backupapi.VolumeGroupBackupList
 		all     []made
 	)
-	own := []client.ListOption{client.InNamespace(schedule.Namespace), client.MatchingLabels{backupapi.ScheduleLabel: schedule.Name}}
 	if err := errors.Join(from.List(ctx, &backups, own...), from.List(ctx, &groups, own...)); err != nil {
 		return nil, fmt.Errorf("listing the schedule's backups: %w", err)
 	}
@@ -77,7 +80,7 @@ func (c *Controller) coverage(schedule *backupapi.BackupSchedule, claims []corev
 	newest := map[string]time.Time{}
 	for _, m := range slices.Backward(all) {
 		for _, volume := range m.volumes {
-			if m.Run().IsReady() {
+			if m.RunStatus().IsReady() {
 				newest[volume] = m.time
 			}
 		}

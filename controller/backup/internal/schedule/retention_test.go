@@ -8,6 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
 )
 
 func TestRetentionKeepsTheNewestOfEachPeriod(t *testing.T) {
@@ -77,8 +78,24 @@ func TestNothingExpiresAfterDamageUntilThereIsANewerBackup(t *testing.T) {
 	stored.Status.Conditions = []metav1.Condition{{Type: backupapi.ConditionReady, Status: metav1.ConditionTrue}}
 	all := []made{{Object: stored, repository: "main", time: now}, {Object: stored, repository: "main", time: now.Add(-time.Hour)}}
 	for found, want := range map[time.Time]int{now.Add(time.Minute): 0, now.Add(-time.Minute): 1} {
-		if expired, _ := surplus(all, &backupapi.Retention{Last: 1}, time.UTC, map[string]time.Time{"main": found}); len(expired) != want {
+		if expired, _ := surplus(all, &backupapi.Retention{Last: 1}, time.UTC, map[string]damage{"main": {found: found}}); len(expired) != want {
 			t.Errorf("with damage found %s after the last backup, %d expire; want %d", found.Sub(now), len(expired), want)
+		}
+	}
+}
+
+func TestDamagedBackupsDoNotCountEvenBeforeTheyAreMarked(t *testing.T) {
+	var all []made
+	for _, name := range []string{"new", "damaged", "intact", "oldest"} {
+		backup := &backupapi.VolumeBackup{ObjectMeta: metav1.ObjectMeta{Name: name}}
+		backup.Status.Conditions = []metav1.Condition{{Type: backupapi.ConditionReady, Status: metav1.ConditionTrue}}
+		all = append(all, made{Object: backup, repository: "main"})
+	}
+	for partial, want := range map[bool][]string{false: {"oldest"}, true: nil} {
+		known := kube.Damage{Partial: partial, Backups: map[string]bool{"damaged": true}}
+		expired, _ := surplus(all, &backupapi.Retention{Last: 2}, time.UTC, map[string]damage{"main": {Damage: known}})
+		if !slices.EqualFunc(expired, want, func(m made, name string) bool { return m.GetName() == name }) {
+			t.Errorf("with damage that is known only in part (%t), %d expire; want %v", partial, len(expired), want)
 		}
 	}
 }

@@ -16,6 +16,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
+	ctrlreconcile "sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
 	"github.com/cistern-storage/cistern/controller/backup/internal/cron"
@@ -38,24 +39,37 @@ type Controller struct {
 }
 
 // Setup adds the controller to a manager.
-func (c *Controller) Setup(_ context.Context, mgr ctrl.Manager) error {
+func (c *Controller) Setup(ctx context.Context, mgr ctrl.Manager) error {
 	neighbours := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, o client.Object) []ctrl.Request {
 		return reconcile.Matching(ctx, c, &backupapi.BackupScheduleList{}, client.InNamespace(o.GetNamespace()))
 	})
-	maker := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) []ctrl.Request {
-		if name := o.GetLabels()[backupapi.ScheduleLabel]; name != "" {
-			return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: o.GetNamespace(), Name: name}}}
+	maker := handler.EnqueueRequestsFromMapFunc(func(_ context.Context, o client.Object) (requests []ctrl.Request) {
+		for _, name := range append(expiredBy(o), o.GetLabels()[backupapi.ScheduleLabel]) {
+			if name != "" {
+				requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKey{Namespace: o.GetNamespace(), Name: name}})
+			}
 		}
-		return nil
+		return requests
 	})
+	loop := &reconcile.Loop[*backupapi.BackupSchedule]{
+		Client: c.Client, Events: c.Events, Step: c.step,
+		New: func() *backupapi.BackupSchedule { return &backupapi.BackupSchedule{} },
+	}
 	return errors.Join(
+		mgr.GetFieldIndexer().IndexField(ctx, &backupapi.VolumeBackup{}, expiredIndex, expiredBy),
+		mgr.GetFieldIndexer().IndexField(ctx, &backupapi.VolumeGroupBackup{}, expiredIndex, expiredBy),
 		ctrl.NewControllerManagedBy(mgr).For(&backupapi.BackupSchedule{}).
 			Watches(&backupapi.VolumeBackup{}, maker).Watches(&backupapi.VolumeGroupBackup{}, maker).
 			Watches(&backupapi.BackupRepository{}, neighbours).Watches(&corev1.PersistentVolumeClaim{}, neighbours).
-			Complete(&reconcile.Loop[*backupapi.BackupSchedule]{
-				Client: c.Client, Events: c.Events, Step: c.step,
-				New: func() *backupapi.BackupSchedule { return &backupapi.BackupSchedule{} },
-			}),
+			Complete(ctrlreconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+				// A failure here must not keep backups from being made.
+				takeBackErr := c.takeBack(ctx, req.NamespacedName)
+				result, err := loop.Reconcile(ctx, req)
+				if err := errors.Join(takeBackErr, err); err != nil {
+					return ctrl.Result{}, err
+				}
+				return result, nil
+			})),
 		metrics.AtScrape(mgr, c.report, metrics.ScheduleAge, metrics.ScheduleMissed),
 	)
 }
@@ -147,13 +161,13 @@ func (c *Controller) startRun(ctx context.Context, schedule *backupapi.BackupSch
 	for _, m := range all {
 		object, ok := wanted[m.claim]
 		switch {
-		case !ok || m.Run().Settled():
+		case !ok || m.RunStatus().Settled():
 		case m.GetName() == object.GetName():
 			delete(wanted, m.claim)
-		case m.Run().Timeline.Started != nil:
+		case m.RunStatus().Timeline.Started != nil:
 			delete(wanted, m.claim)
 			c.Warn(schedule, "RunSkipped", "a run is skipped, because %s has not ended", m.GetName())
-		case m.Run().Progress == "" && *m.policy == backupapi.DeletionPolicyRetain:
+		case m.RunStatus().Progress == "" && *m.policy == backupapi.DeletionPolicyRetain:
 			// It has no data, and may wait for something that the schedule no longer names.
 			if err := c.RemoveUnchanged(ctx, m.Object); err != nil {
 				return err
@@ -180,12 +194,12 @@ func (c *Controller) health(ctx context.Context, schedule *backupapi.BackupSched
 	for _, m := range all {
 		selected := schedule.Spec.Group && m.claim == "" || !schedule.Spec.Group &&
 			slices.ContainsFunc(claims, func(claim corev1.PersistentVolumeClaim) bool { return claim.Name == m.claim })
-		ready := meta.FindStatusCondition(m.Run().Conditions, reconcile.Ready)
+		ready := meta.FindStatusCondition(m.RunStatus().Conditions, reconcile.Ready)
 		switch {
 		case !selected || judged[m.claim] || ready == nil:
-		case m.Run().Phase == backupapi.PhasePending && ready.Status == metav1.ConditionFalse:
+		case m.RunStatus().Phase == backupapi.PhasePending && ready.Status == metav1.ConditionFalse:
 			return reconcile.Waiting("BackupWaiting", "%s cannot start: %s", m.GetName(), ready.Message)
-		case !m.Run().Settled():
+		case !m.RunStatus().Settled():
 		case ready.Status == metav1.ConditionFalse:
 			return reconcile.Stalled("BackupFailed", "%s failed: %s", m.GetName(), ready.Message)
 		default:

@@ -43,7 +43,7 @@ func (c *Controller) Setup(ctx context.Context, mgr ctrl.Manager) error {
 	}
 	return errors.Join(
 		reconcile.Index(ctx, mgr.GetFieldIndexer(), &backupapi.SnapshotExport{}, kube.AwaitsIndex, func(e *backupapi.SnapshotExport) []string {
-			if !run.Busy(e.Run()) {
+			if !run.Busy(e.RunStatus()) {
 				return nil
 			}
 			return append(sourceOf(e).Awaits(), kube.Awaited(backupapi.KindVolumeBackup, e.Spec.Source.VolumeBackupName))
@@ -94,7 +94,7 @@ func (c *Controller) advance(ctx context.Context, p *pass) error {
 			run.Mark(&export.Status.Timeline.SnapshotReady)
 		}
 	}
-	result, err := c.Movers.Run(ctx, work, export.Run())
+	result, err := c.Movers.Run(ctx, work, export.RunStatus())
 	if err != nil {
 		return err
 	}
@@ -129,7 +129,7 @@ func (c *Controller) checkSource(ctx context.Context, export *backupapi.Snapshot
 
 func (c *Controller) order(ctx context.Context, export *backupapi.SnapshotExport) (workorder.Order, error) {
 	bucket, _, err := c.Stores.Reach(ctx, accessOf(export))
-	order := workorder.Order{Export: &workorder.Export{To: bucket, Key: export.Spec.Key, Format: export.Spec.Format, ID: string(export.UID)}}
+	order := workorder.Order{Export: &workorder.Export{To: bucket, Key: export.Spec.Key, Format: string(export.Spec.Format), ID: string(export.UID)}}
 	if err != nil || export.Spec.Source.VolumeBackupName == "" {
 		return order, err
 	}

@@ -52,7 +52,7 @@ func (c *Controller) advance(ctx context.Context, p *pass) error {
 	work := movers.Work{Owner: ownerOf(backup), Clone: new(sourceOf(backup)), Order: func(ctx context.Context) (workorder.Order, error) {
 		return c.order(ctx, backup)
 	}}
-	if _, err := c.Movers.Run(ctx, work, backup.Run()); err != nil {
+	if _, err := c.Movers.Run(ctx, work, backup.RunStatus()); err != nil {
 		return err
 	}
 	// Success is what the repository shows, not what the mover says.
@@ -184,7 +184,7 @@ func (c *Controller) describe(ctx context.Context, backup *backupapi.VolumeBacku
 	status.BackupID, status.ManifestID = id, stored.ID
 	status.Volume, status.SnapshotTime = description.Volume, new(metav1.NewTime(description.SnapshotTime))
 	status.Size = resource.NewQuantity(stored.Size, resource.BinarySI)
-	status.Mode, status.FallbackReason, status.Resumed = string(stored.Mode), stored.Fallback, stored.Resumed
+	status.Mode, status.FallbackReason, status.Resumed = backupapi.BackupMode(stored.Mode), stored.Fallback, stored.Resumed
 	status.BytesRead, status.BytesStored = stored.BytesRead, stored.BytesStored
 	if !stored.ProtectedUntil.IsZero() {
 		status.ProtectedUntil = new(metav1.NewTime(stored.ProtectedUntil))

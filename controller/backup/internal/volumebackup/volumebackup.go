@@ -64,7 +64,7 @@ func (c *Controller) Setup(ctx context.Context, mgr ctrl.Manager) error {
 }
 
 func awaits(backup *backupapi.VolumeBackup) []string {
-	if !run.Busy(backup.Run()) {
+	if !run.Busy(backup.RunStatus()) {
 		return nil
 	}
 	return append(sourceOf(backup).Awaits(), kube.Awaited(backupapi.KindBackupRepository, backup.Spec.RepositoryName), history(backup))

@@ -1,0 +1,63 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+)
+
+// Damage is what a repository's verification says of its objects.
+type Damage struct {
+	// Partial means that more backups are damaged than the repository can name.
+	Partial bool
+	// Backups says, for each VolumeBackup by name, whether it is named as damaged.
+	// It is nil if the repository reports no damage.
+	Backups map[string]bool
+}
+
+// DamageIn matches a repository's findings with its VolumeBackups.
+func DamageIn(ctx context.Context, from client.Reader, repository *backupapi.BackupRepository) (Damage, error) {
+	status := &repository.Status
+	if status.DamagedBackups == 0 {
+		return Damage{}, nil
+	}
+	var backups backupapi.VolumeBackupList
+	if err := from.List(ctx, &backups, client.InNamespace(repository.Namespace), client.UnsafeDisableDeepCopy); err != nil {
+		return Damage{}, fmt.Errorf("looking for damaged backups: %w", err)
+	}
+	d := Damage{Partial: status.DamagedBackups > int64(len(status.DamagedManifestIDs)), Backups: map[string]bool{}}
+	for i := range backups.Items {
+		if b := &backups.Items[i]; b.Spec.RepositoryName == repository.Name && b.Status.ManifestID != "" {
+			d.Backups[b.Name] = slices.Contains(status.DamagedManifestIDs, b.Status.ManifestID)
+		}
+	}
+	return d, nil
+}
+
+// Affects reports whether a backup, or any member of a group, is known to be damaged.
+func (d Damage) Affects(object client.Object) bool {
+	return slices.ContainsFunc(backupsOf(object), func(name string) bool { return d.Backups[name] })
+}
+
+// Spares reports whether a backup, or every member of a group, is known to be outside the damage.
+func (d Damage) Spares(object client.Object) bool {
+	return !d.Partial && (d.Backups == nil || !slices.ContainsFunc(backupsOf(object), func(name string) bool {
+		damaged, known := d.Backups[name]
+		return damaged || !known
+	}))
+}
+
+func backupsOf(object client.Object) (names []string) {
+	group, ok := object.(*backupapi.VolumeGroupBackup)
+	if !ok {
+		return []string{object.GetName()}
+	}
+	for _, member := range group.Status.Members {
+		names = append(names, member.VolumeBackupName)
+	}
+	return names
+}

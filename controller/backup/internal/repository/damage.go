@@ -1,0 +1,102 @@
+package repository
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
+	"github.com/cistern-storage/cistern/controller/backup/internal/kube"
+	"github.com/cistern-storage/cistern/controller/backup/internal/run"
+	"github.com/cistern-storage/cistern/internal/reconcile"
+	"github.com/cistern-storage/cistern/internal/workorder"
+)
+
+const (
+	reasonDamaged           = "Damaged"
+	reasonMaintenanceFailed = "MaintenanceFailed"
+)
+
+// describeDamage returns "" for a result that has none.
+func describeDamage(result workorder.Result) string {
+	var parts []string
+	if result.Damaged > len(result.DamagedIDs) {
+		parts = append(parts, "retention waits, because too many backups are damaged to mark them all")
+	}
+	if result.Damaged > 0 {
+		parts = append(parts, fmt.Sprintf("%d of %d backups are damaged, among them %s; new backups do not build on the damage",
+			result.Damaged, result.Checked, strings.Join(result.DamagedNames, ", ")))
+	}
+	if result.DamagedRecords != "" {
+		parts = append(parts, "a group record or a key slot is damaged: "+result.DamagedRecords)
+	}
+	return strings.Join(parts, "; ")
+}
+
+// markDamaged shows on each backup and group what the last verification found.
+func (c *Controller) markDamaged(ctx context.Context, repository *backupapi.BackupRepository) error {
+	damage, err := kube.DamageIn(ctx, c, repository)
+	if err != nil {
+		return err
+	}
+	objects, err := c.objectsOf(ctx, repository)
+	if err != nil {
+		return err
+	}
+	// A repository that was created again knows of no damage, which is no proof that there is none.
+	verified := meta.FindStatusCondition(repository.Status.Conditions, backupapi.ConditionVerified)
+	dataRead := repository.Status.LastVerifyTime != nil && verified != nil && verified.Reason != reasonMaintenanceFailed
+	for _, s := range objects {
+		switch {
+		case s.object.RunStatus().IsReady() && damage.Affects(s.object):
+			err = c.setReady(ctx, s.object, metav1.ConditionFalse, reasonDamaged, "verification found damage in it, so it cannot be restored whole")
+		case reasonOf(s.object) == reasonDamaged && dataRead && damage.Spares(s.object):
+			err = c.setReady(ctx, s.object, metav1.ConditionTrue, run.ReasonStored, "verification found it intact again")
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ofUnmarked wakes the repository of a damaged backup that is shown as ready, as one that was just found is.
+func (c *Controller) ofUnmarked(ctx context.Context, o client.Object) []ctrl.Request {
+	backup, ok := o.(*backupapi.VolumeBackup)
+	if !ok || !backup.Status.IsReady() {
+		return nil
+	}
+	var repository backupapi.BackupRepository
+	key := client.ObjectKey{Namespace: backup.Namespace, Name: backup.Spec.RepositoryName}
+	if c.Get(ctx, key, &repository) != nil || !slices.Contains(repository.Status.DamagedManifestIDs, backup.Status.ManifestID) {
+		return nil
+	}
+	return []ctrl.Request{{NamespacedName: key}}
+}
+
+func reasonOf(object run.Object) string {
+	if ready := meta.FindStatusCondition(*object.Conditions(), reconcile.Ready); ready != nil {
+		return ready.Reason
+	}
+	return ""
+}
+
+// setReady changes what a run that has ended says of its data.
+func (c *Controller) setReady(ctx context.Context, object run.Object, status metav1.ConditionStatus, reason, message string) error {
+	meta.SetStatusCondition(object.Conditions(), metav1.Condition{
+		Type: reconcile.Ready, Status: status, Reason: reason, Message: message, ObservedGeneration: object.GetGeneration(),
+	})
+	if err := c.Status().Update(ctx, object); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("marking %s as %s: %w", object.GetName(), reason, err)
+	}
+	if status == metav1.ConditionFalse {
+		c.Warn(object, reason, "%s", message)
+	}
+	return nil
+}
