@@ -29,6 +29,8 @@ func (e *exam) checkBackups(ctx context.Context) error {
 		if repo.Status.DamagedBackups > 0 {
 			e.report(failed, fmt.Sprintf("%s has %s", name, output.Count(int(repo.Status.DamagedBackups), "damaged backup")),
 				"back the volumes up again, which heals them; cistern volume verify lists what was lost")
+		} else if c := meta.FindStatusCondition(repo.Status.Conditions, backupapi.ConditionVerified); c != nil && c.Status == metav1.ConditionFalse {
+			e.report(failed, name+" did not pass verification: "+c.Message, "mend that, and change its annotation "+backupapi.MaintainAnnotation+" to verify again")
 		}
 	}
 	for _, schedule := range schedules.Items {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
@@ -21,6 +22,9 @@ func (t *tree) addRepositories() {
 		}
 		if repo.Status.DamagedBackups > 0 {
 			n.detail(strconv.Itoa(int(repo.Status.DamagedBackups)), "DAMAGED")
+		}
+		if c := meta.FindStatusCondition(repo.Status.Conditions, backupapi.ConditionVerified); c != nil && c.Status == metav1.ConditionFalse && n.Reason == "" {
+			n.Reason, n.Message = c.Reason, c.Message
 		}
 		n.detail("verified", age(repo.Status.LastVerifyTime, t.now))
 	}

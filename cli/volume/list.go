@@ -33,7 +33,7 @@ func listCommand(s *settings) *cobra.Command {
 			err = output.Print(cmd.OutOrStdout(), s.format, output.List(backups), func(t *output.Text) {
 				t.Row("BACKUP", "TIME", "SIZE", "STORED", "MODE", "LOCKED UNTIL", "LABELS")
 				for _, b := range backups {
-					t.Row(b.Ref.String(), output.Time(b.Time), output.Bytes(b.Size), output.Bytes(b.BytesStored), string(b.Mode),
+					t.Row(b.String(), output.Time(b.Time), output.Bytes(b.Size), output.Bytes(b.BytesStored), string(b.Mode),
 						output.Time(b.ProtectedUntil), joinLabels(b.Labels))
 				}
 			})

@@ -56,12 +56,13 @@ func (m *model) write(t *rapid.T) {
 // resize tracks what a shrink drops, as it may be grown back before the next backup, but not what growth adds.
 func (m *model) resize(t *rapid.T) {
 	size := rapid.SampledFrom([]int{0, 1, block, 10*block + 5, frame, 2*frame - 1, 5 * frame, 6*frame + 100}).Draw(t, "size")
-	if size < len(m.data) {
+	switch {
+	case size < len(m.data):
 		m.written = append(m.written, Range{int64(size), int64(len(m.data) - size)})
 		m.data = m.data[:size:size]
-	} else if rapid.Bool().Draw(t, "zeroes") {
+	case rapid.Bool().Draw(t, "zeroes"):
 		m.data = append(m.data, make([]byte, size-len(m.data))...)
-	} else {
+	default:
 		m.data = append(m.data, noise(9, size-len(m.data))...)
 	}
 }

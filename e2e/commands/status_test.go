@@ -100,14 +100,20 @@ func testDoctor(u tenants, sh shell) {
 	}, "", func(s *backupapi.BackupSchedule, c []metav1.Condition) {
 		s.Status.Conditions, s.Status.Claims, s.Status.LastSuccessTime = c, 1, hoursAgo(23)
 	})
-	reported(u, &backupapi.BackupRepository{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "clinic", Name: "vault"},
-		Spec: backupapi.BackupRepositorySpec{
-			BucketClaimName: "photos", BucketAccessClassName: "standard", PassphraseSecretRef: backupapi.SecretKeyRef{Name: "passphrase"},
-		},
-	}, "", func(r *backupapi.BackupRepository, c []metav1.Condition) {
-		r.Status.Conditions, r.Status.DamagedBackups = c, 2
-	})
+	for name, damaged := range map[string]int64{"vault": 2, "cellar": 0} {
+		reported(u, &backupapi.BackupRepository{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "clinic", Name: name},
+			Spec: backupapi.BackupRepositorySpec{
+				BucketClaimName: "photos", BucketAccessClassName: "standard", PassphraseSecretRef: backupapi.SecretKeyRef{Name: "passphrase"},
+			},
+		}, "", func(r *backupapi.BackupRepository, c []metav1.Condition) {
+			r.Status.DamagedBackups = damaged
+			r.Status.Conditions = append(c, metav1.Condition{
+				Type: backupapi.ConditionVerified, Status: metav1.ConditionFalse, Reason: "Damaged", Message: "rot", LastTransitionTime: metav1.Now(),
+			})
+		})
+	}
+	sh.run("cistern status -n clinic", `BackupRepository cellar +True +Damaged.*rot`)
 	u.apply("clinic", `{apiVersion: objectstorage.k8s.io/v1alpha2, kind: BucketClass, metadata: {name: absent},
 		spec: {driverName: absent.example, deletionPolicy: Retain}}`)
 	sh.run(`
@@ -119,7 +125,7 @@ func testDoctor(u tenants, sh shell) {
 		kubectl -n cistern-system label deployment cistern-controller app.kubernetes.io/name=cistern
 		kubectl patch crd snapshotexports.backup.cistern.dev --type=json \
 			-p '[{"op":"remove","path":"/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/bytesStored"}]'`)
-	sh.eventually("AWS_SECRET_ACCESS_KEY=mistyped cistern doctor --s3-endpoint $URL 2>&1 || echo sick", "^sick", "doctor found 9 failures",
+	sh.eventually("AWS_SECRET_ACCESS_KEY=mistyped cistern doctor --s3-endpoint $URL 2>&1 || echo sick", "^sick", "doctor found 10 failures",
 		`^failed +crds +older .* snapshotexports`+fix,
 		`^failed +rbac +ServiceAccount cistern-system/cistern-provisioner-unbound may not `+fix,
 		`^warning +rbac +ServiceAccount cistern-system/cistern-controller may list secrets`+fix,
@@ -129,6 +135,7 @@ func testDoctor(u tenants, sh shell) {
 		`^failed +backend +s3.cistern.dev: the latest call failed for Bucket missing`+fix,
 		`^warning +rbac +the admission policy cistern-tenants or its binding is missing`+fix,
 		`^failed +snapshots`+fix,
+		`^failed +backups +BackupRepository clinic/cellar did not pass verification: rot`+fix,
 		`^failed +backups +BackupRepository clinic/vault has 2 damaged backups`+fix,
 		`^failed +backups +BackupSchedule clinic/hourly is stale`+fix)
 

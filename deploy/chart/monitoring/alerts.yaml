@@ -54,6 +54,14 @@ groups:
         annotations:
           summary: The repository {{ $labels.namespace }}/{{ $labels.repository }} has damaged backups.
           description: They cannot be restored whole. Back up their volumes again, and check the object store.
+      - alert: CisternVerificationFailed
+        expr: >-
+          max by (namespace, repository) (cistern_backup_repository_verify_failed) > 0
+          unless max by (namespace, repository) (cistern_backup_repository_damaged_backups) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The repository {{ $labels.namespace }}/{{ $labels.repository }} did not pass verification.
+          description: The run failed, or a group record or key slot is damaged. Its Verified condition says which.
       - alert: CisternRepositoryNotReady
         expr: max by (namespace, repository) (cistern_backup_repository_ready) == 0
         for: 30m

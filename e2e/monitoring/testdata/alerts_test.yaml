@@ -27,6 +27,8 @@ tests:
       - {series: 'cistern_driver_backend_request_duration_seconds_count{backend="main"}', values: 0+10x60}
       - {series: 'cistern_backup_schedule_missed_runs{namespace="a",schedule="s"}', values: 2+0x60}
       - {series: 'cistern_backup_repository_damaged_backups{namespace="a",repository="r"}', values: 1+0x60}
+      - {series: 'cistern_backup_repository_verify_failed{namespace="a",repository="r"}', values: 1+0x60}
+      - {series: 'cistern_backup_repository_verify_failed{namespace="a",repository="other"}', values: 1+0x60}
       - {series: 'cistern_backup_repository_ready{namespace="a",repository="r"}', values: 0+0x60}
       - {series: 'cistern_backup_movers{state="running"}', values: 0+0x60}
     promql_expr_test:
@@ -39,6 +41,7 @@ tests:
           - {labels: '{alertname="CisternObjectsNotReady"}', value: 1}
           - {labels: '{alertname="CisternBackupsMissed"}', value: 1}
           - {labels: '{alertname="CisternBackupsDamaged"}', value: 1}
+          - {labels: '{alertname="CisternVerificationFailed"}', value: 1}
           - {labels: '{alertname="CisternRepositoryNotReady"}', value: 1}
 
   - name: silence is an alert too

@@ -7,8 +7,7 @@ import (
 	"fmt"
 	"strings"
 	"time"
-	// The image has no time zone files.
-	_ "time/tzdata"
+	_ "time/tzdata" // the image has no time zone files
 
 	"github.com/robfig/cron/v3"
 )

@@ -21,9 +21,10 @@ var (
 		"Runs that have been due within that age, up to 100. It is 0 while the schedule is suspended.", "namespace", "schedule")
 	LastSuccess = gauge("last_success_timestamp_seconds",
 		"Snapshot time of a claim's newest backup.", "namespace", "repository", "persistentvolumeclaim")
-	RepositoryReady   = gauge("repository_ready", "1 if the repository is ready.", "namespace", "repository")
-	RepositoryDamaged = gauge("repository_damaged_backups", "Backups in which verification found damage.", "namespace", "repository")
-	Movers            = gauge("movers", "Movers that are running, and runs that are queued for one.", "state")
+	RepositoryReady      = gauge("repository_ready", "1 if the repository is ready.", "namespace", "repository")
+	RepositoryDamaged    = gauge("repository_damaged_backups", "Backups in which verification found damage.", "namespace", "repository")
+	RepositoryUnverified = gauge("repository_verify_failed", "1 if the last pruning or verification failed, or found damage of any kind.", "namespace", "repository")
+	Movers               = gauge("movers", "Movers that are running, and runs that are queued for one.", "state")
 )
 
 func gauge(name, help string, labels ...string) *prometheus.Desc {

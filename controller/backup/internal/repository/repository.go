@@ -67,7 +67,7 @@ func (c *Controller) Setup(ctx context.Context, mgr ctrl.Manager) error {
 				Client: c.Client, Events: c.Events, Step: c.step,
 				New: func() *backupapi.BackupRepository { return &backupapi.BackupRepository{} },
 			}),
-		metrics.AtScrape(mgr, c.report, metrics.RepositoryReady, metrics.RepositoryDamaged),
+		metrics.AtScrape(mgr, c.report, metrics.RepositoryReady, metrics.RepositoryDamaged, metrics.RepositoryUnverified),
 	)
 }
 
@@ -168,6 +168,11 @@ func (c *Controller) report(ctx context.Context, report metrics.Report) error {
 		if meta.IsStatusConditionTrue(r.Status.Conditions, reconcile.Ready) {
 			ready = 1
 		}
+		unverified := 0.0
+		if meta.IsStatusConditionFalse(r.Status.Conditions, backupapi.ConditionVerified) {
+			unverified = 1
+		}
+		report(metrics.RepositoryUnverified, unverified, r.Namespace, r.Name)
 		report(metrics.RepositoryReady, ready, r.Namespace, r.Name)
 		report(metrics.RepositoryDamaged, float64(r.Status.DamagedBackups), r.Namespace, r.Name)
 	}

@@ -105,7 +105,7 @@ func (c *Controller) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Resu
 		c.tell(claim, corev1.EventTypeWarning, "Retrying", err.Error())
 		return ctrl.Result{}, err
 	case !halted && err != nil:
-		return ctrl.Result{RequeueAfter: retrySoon}, nil
+		return ctrl.Result{RequeueAfter: retrySoon}, nil //nolint:nilerr // a stale read is no failure
 	case !halted:
 		return ctrl.Result{}, nil
 	case halt.IsWaiting():

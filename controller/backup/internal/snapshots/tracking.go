@@ -16,7 +16,7 @@ import (
 // MetadataService is a SnapshotMetadataService. Upstream publishes no Go module with this type.
 type MetadataService struct {
 	metav1.TypeMeta   `json:",inline"`
-	metav1.ObjectMeta `json:"metadata,omitempty"`
+	metav1.ObjectMeta `json:"metadata"`
 
 	Spec struct {
 		Address  string `json:"address"`

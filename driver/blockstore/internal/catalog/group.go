@@ -49,11 +49,11 @@ func (g Groups) volume(name string) Volume { return NewVolume(g.folder.Store, g.
 
 // id follows from the name and the members, so a repeated commit finds its own record.
 func (g Groups) id(group Group) folder.ID {
-	text := "group " + group.Name
+	text := []byte("group " + group.Name)
 	for _, m := range group.Members {
-		text += fmt.Sprintf(" %s/%s", m.Volume, m.ID)
+		text = fmt.Appendf(text, " %s/%s", m.Volume, m.ID)
 	}
-	derived, tag := g.folder.Key.Derive(text), nameTag(g.folder.Key, group.Name)
+	derived, tag := g.folder.Key.Derive(string(text)), nameTag(g.folder.Key, group.Name)
 	copy(derived[4:], tag[:])
 	return folder.ID(derived[:])
 }
