@@ -92,7 +92,7 @@ func (f *Flags) Options(leaseName string) (ctrl.Options, error) {
 	}
 	return ctrl.Options{
 		Scheme:                        scheme,
-		Cache:                         cache.Options{DefaultTransform: cache.TransformStripManagedFields()},
+		Cache:                         cache.Options{DefaultTransform: cache.TransformStripManagedFields(), NewInformer: newInformer},
 		Controller:                    config.Controller{MaxConcurrentReconciles: f.workers},
 		Metrics:                       metricsserver.Options{BindAddress: f.metricsAddress},
 		HealthProbeBindAddress:        f.probeAddress,
@@ -105,6 +105,7 @@ func (f *Flags) Options(leaseName string) (ctrl.Options, error) {
 
 // New returns a manager with health probes.
 func New(cfg *rest.Config, options ctrl.Options) (ctrl.Manager, error) {
+	collectOften()
 	mgr, err := ctrl.NewManager(cfg, options)
 	if err != nil {
 		return nil, fmt.Errorf("connecting to the cluster: %w", err)
