@@ -37,6 +37,7 @@ type bench struct {
 	cisternBinary string
 	// Each part has a bucket and a folder of its own.
 	bucket, endpoint string
+	resticFolder     string
 	report           report
 }
 
@@ -64,7 +65,7 @@ func (b *bench) do(step func() error) {
 }
 
 func (b *bench) runPart(name string) error {
-	b.bucket = "part-" + name
+	b.bucket, b.resticFolder = "part-"+name, "restic"
 	b.do(func() error { return b.minio.Client.MakeBucket(b.ctx, b.bucket, minio.MakeBucketOptions{}) })
 	b.do(func() error { return os.Mkdir(b.path(""), 0o700) })
 	b.cistern("init")
@@ -101,7 +102,7 @@ func (b *bench) command(path string, args ...string) (m measurement) {
 		cmd.Dir = b.path("")
 		cmd.Env = program.Environ("AWS_ACCESS_KEY_ID="+b.minio.AccessKey, "AWS_SECRET_ACCESS_KEY="+b.minio.SecretKey,
 			"AWS_ENDPOINT_URL="+b.endpoint, "BUCKET_NAME="+b.bucket, "CISTERN_PREFIX=cistern", "CISTERN_PASSPHRASE="+passphrase,
-			"RESTIC_REPOSITORY=s3:"+b.endpoint+"/"+b.bucket+"/restic", "RESTIC_PASSWORD="+passphrase, "RESTIC_CACHE_DIR="+b.path("cache"))
+			"RESTIC_REPOSITORY=s3:"+b.endpoint+"/"+b.bucket+"/"+b.resticFolder, "RESTIC_PASSWORD="+passphrase, "RESTIC_CACHE_DIR="+b.path("cache"))
 		started := time.Now()
 		if m.output, err = program.Output(cmd); err != nil {
 			return err

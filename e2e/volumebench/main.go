@@ -22,9 +22,9 @@ const (
 )
 
 type settings struct {
-	parts, files, chart   string
-	sizeMiB               int64
-	incrementals, backups int
+	parts, files, chart          string
+	sizeMiB                      int64
+	incrementals, backups, turns int
 }
 
 var parts = map[string]func(*bench){
@@ -42,6 +42,7 @@ func main() {
 	flag.Int64Var(&s.sizeMiB, "size", 4096, "size of the volume in `MiB`; the other workloads scale with it")
 	flag.IntVar(&s.incrementals, "incrementals", 100, "how many backups age the volume")
 	flag.IntVar(&s.backups, "backups", 1000, "how many backups the part \"many\" makes")
+	flag.IntVar(&s.turns, "turns", 3, "how often full backups and restores are timed")
 	flag.StringVar(&s.files, "files", "/usr", "`folder` whose files fill the volume")
 	flag.StringVar(&s.chart, "chart", "", "write a chart of the comparison with restic to this SVG `file`")
 	flag.Parse()
@@ -60,8 +61,8 @@ func run(ctx context.Context, s settings, out io.Writer) (err error) {
 			return fmt.Errorf("there is no part %q", name)
 		}
 	}
-	if s.sizeMiB < 32 || s.incrementals < 1 || s.backups < 2 {
-		return errors.New("the least that can be measured is 32 MiB, 1 incremental and 2 backups")
+	if s.sizeMiB < 32 || s.incrementals < 1 || s.backups < 2 || s.turns < 1 {
+		return errors.New("the least that can be measured is 32 MiB, 1 incremental, 2 backups and 1 turn")
 	}
 	b, err := newBench(ctx, s)
 	if err != nil {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -32,18 +33,42 @@ func (b *bench) result(m measurement, mode blockstore.Mode) (backup blockstore.B
 	return backup
 }
 
+// inTurns repeats two steps that depend on the disk, whose speed wanders, and returns the median of each.
+func (b *bench) inTurns(run func(turn int) (first, second measurement)) (first, second measurement) {
+	firsts, seconds := make([]measurement, b.turns), make([]measurement, b.turns)
+	for turn := range b.turns {
+		firsts[turn], seconds[turn] = run(turn)
+	}
+	median := func(all []measurement) measurement {
+		slices.SortFunc(all, func(a, b measurement) int { return cmp.Compare(a.seconds, b.seconds) })
+		return all[len(all)/2]
+	}
+	return median(firsts), median(seconds)
+}
+
 func (b *bench) againstRestic() {
 	b.denseVolume(volume)
-	b.restic("init")
-	full := b.report.compare("Full backup", b.backUp(b.restic, volume), b.backUp(b.cistern, volume, "v/full"))
+	theirs, ours := b.inTurns(func(turn int) (measurement, measurement) {
+		b.resticFolder = fmt.Sprint("restic", turn)
+		b.restic("init")
+		name := "v/full"
+		if turn < b.turns-1 {
+			name = fmt.Sprint("spare", turn, "/full")
+		}
+		return b.backUp(b.restic, volume), b.backUp(b.cistern, volume, name)
+	})
+	full := b.report.compare("Full backup", theirs, ours)
 	b.report.atLeast("Full backup: speed, against restic's", full.speedup(), 2.5)
 	b.report.atMost("Full backup: size, against restic's", ratio(full.cistern.stored, full.restic.stored), 1.07)
 
 	content := b.digest(volume, mib)
-	theirs := b.restic("restore", "latest", "--sparse", "--target=restic")
-	theirs.seconds += timed(func() { b.writeFile("restic/"+volume, (*os.File).Sync) })
-	b.checkRestored("restic/"+volume, content, mib)
-	restore := comparison{"Restore, with sync", theirs, b.restore("v/full", content)}
+	theirs, ours = b.inTurns(func(int) (measurement, measurement) {
+		m := b.restic("restore", "latest", "--sparse", "--target=restic")
+		m.seconds += timed(func() { b.writeFile("restic/"+volume, (*os.File).Sync) })
+		b.checkRestored("restic/"+volume, content, mib)
+		return m, b.restore("v/full", content)
+	})
+	restore := comparison{"Restore, with sync", theirs, ours}
 
 	written := b.scatter(block, 2)
 	theirs = b.backUp(b.restic, volume)
@@ -72,7 +97,7 @@ func (b *bench) againstRestic() {
 	b.report.compare(restore.name, restore.restic, restore.cistern)
 	b.report.atLeast("Restore: speed, against restic's", restore.speedup(), 1.5)
 
-	b.cistern("verify")
+	b.cistern("verify", "v/larger")
 	b.cistern("export", "v/larger", "export.qcow2", "--format=qcow2")
 }
 
@@ -126,7 +151,7 @@ func (b *bench) aged() {
 	}
 	last, content := fmt.Sprint("aged/", b.incrementals), b.digest(volume, mib)
 	b.cistern("backup", volume, "fresh/0")
-	old, fresh := b.restore(last, content), b.restore("fresh/0", content)
+	old, fresh := b.inTurns(func(int) (measurement, measurement) { return b.restore(last, content), b.restore("fresh/0", content) })
 	restoreRequests := func(backup string) int64 {
 		defer b.remove("restored.img")
 		return b.requests(func() { b.cistern("restore", backup, "restored.img") })
