@@ -63,8 +63,6 @@ func judgeSchedule(schedule *backupapi.BackupSchedule, now time.Time) (result ou
 	switch reason := whyNotReady(schedule.Status.Conditions); {
 	case reason != "":
 		return failed, "is not ready (last success: " + lastSuccess + "): " + reason, seeStatus(schedule.Namespace)
-	case schedule.Status.Claims == 0:
-		return warned, "selects no bound PersistentVolumeClaim", "label the claims, or correct spec.selector"
 	case times.Next(times.Next(since)).Before(now):
 		return failed, "is stale: two runs have come due since its last success (" + lastSuccess + ")", seeStatus(schedule.Namespace)
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/cistern-storage/cistern/deploy"
 )
 
-const applyCRDs = "kubectl apply --server-side -f deploy/crds"
+const applyCRDs = "kubectl apply --server-side --force-conflicts -f deploy/crds"
 
 // checkCRDs also finds CRDs that are out of date, since Helm never upgrades them.
 func (e *exam) checkCRDs(ctx context.Context) error {

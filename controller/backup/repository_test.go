@@ -79,7 +79,7 @@ var repositoryScenarios = []scenario{
 		if says(u, u.repository(), "UnsafeBucket", "deletion policy Delete"); len(u.objects()) > 0 {
 			u.Error("a store was created")
 		}
-		u.patch(u.bucket(), `{"spec": {"deletionPolicy": "Retain"}}`)
+		u.patch(u.bucket(), `{"metadata": {"annotations": {"override.cistern.dev/expireAfterDays": "none"}}, "spec": {"deletionPolicy": "Retain"}}`)
 		says(u, u.repository(), "Open", "")
 		data := u.fill("data", "fast", "Block")
 		u.backUp("safe", "data", "")

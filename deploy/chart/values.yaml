@@ -57,7 +57,7 @@ backups:
   enabled: false
   # Whether backups may be restored as filesystems, which nodes then mount.
   filesystemRestores: true
-  # A Secret whose key "passphrase" also opens every new repository.
+  # A Secret whose key "passphrase" also opens every writable repository.
   recoveryPassphraseSecret: ""
   extraArgs: []
   resources:

@@ -107,8 +107,8 @@ func testDoctor(u tenants, sh shell) {
 				BucketClaimName: "photos", BucketAccessClassName: "standard", PassphraseSecretRef: backupapi.SecretKeyRef{Name: "passphrase"},
 			},
 		}, "", func(r *backupapi.BackupRepository, c []metav1.Condition) {
-			r.Status.DamagedBackups = damaged
-			r.Status.Conditions = append(c, metav1.Condition{
+			r.Status.Conditions, r.Status.DamagedBackups = c, damaged
+			r.Status.Conditions = append(r.Status.Conditions, metav1.Condition{
 				Type: backupapi.ConditionVerified, Status: metav1.ConditionFalse, Reason: "Damaged", Message: "rot", LastTransitionTime: metav1.Now(),
 			})
 		})

@@ -16,6 +16,7 @@ import (
 
 const (
 	expiryParameter = "expireAfterDays"
+	noExpiry        = "none"
 	// Nothing announces that a rule was taken off the back end.
 	recheckRules = time.Minute
 )
@@ -31,7 +32,7 @@ func (l *Location) CheckSafe(ctx context.Context) error {
 	if !overridden {
 		days = bucket.Spec.Parameters[expiryParameter]
 	}
-	if days != "" && days != "0" {
+	if days = strings.TrimSpace(days); days != "" && days != noExpiry {
 		return reconcile.Stalled("UnsafeBucket", "Bucket %q has %s set, and new backups rely on old objects; use a bucket whose objects do not expire", bucket.Name, expiryParameter)
 	}
 	rules, err := l.lifecycleRules(ctx)
