@@ -41,6 +41,7 @@ func TestClusterConvertsHoweverItWasSaved(t *testing.T) {
 		"with spare markers":      "# saved\n---\n\n--- # list\n" + list + "\n...\n" + rest + "---\n",
 		"with its list as JSON":   string(must(yaml.YAMLToJSON([]byte(list)))) + "\n---\n" + rest,
 		"when converted already":  want,
+		"with a mistyped list":    strings.Replace(input, "kind: List", "kind: list", 1),
 		"after an empty JSON one": `{"apiVersion":"v1","kind":"List","items":[]} ` + string(must(yaml.YAMLToJSON([]byte(list)))) + "\n---\n" + rest,
 	} {
 		got, _, err := migrate(saved)

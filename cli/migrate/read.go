@@ -148,7 +148,8 @@ func readValue(value json.RawMessage, source []byte) ([]*document, error) {
 	if !apiVersion.MatchString(head.APIVersion) || head.Kind == "" {
 		return nil, fmt.Errorf("an object has apiVersion %q and kind %q, which name no Kubernetes type", head.APIVersion, head.Kind)
 	}
-	if strings.HasSuffix(head.Kind, "List") && json.Unmarshal(value, &list) == nil && list.Items != nil {
+	// In the core group only lists have items, so a mistyped kind cannot hide them.
+	if (strings.HasSuffix(head.Kind, "List") || head.APIVersion == "v1") && json.Unmarshal(value, &list) == nil && list.Items != nil {
 		return readItems(list.Items)
 	}
 	d := &document{kind: head.Kind, namespace: head.Metadata.Namespace, name: head.Metadata.Name, yaml: source}
