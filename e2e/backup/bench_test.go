@@ -16,6 +16,8 @@ import (
 	snapshotv1 "github.com/kubernetes-csi/external-snapshotter/client/v8/apis/volumesnapshot/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -99,7 +101,10 @@ func (t *tenant) timeBackup(backup *backupapi.VolumeBackup) []step {
 		&corev1.PersistentVolumeClaimList{}:     temporary,
 		&backupapi.VolumeBackupList{}:           client.MatchingFields{"metadata.namespace": backup.Namespace, "metadata.name": backup.Name},
 	} {
-		events, err := suite.Client.Watch(ctx, list, selector)
+		// Starting from a list leaves out what earlier backups have left, such as the base snapshot.
+		t.must(suite.Client.List(ctx, list, selector))
+		from := &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: list.GetResourceVersion()}}
+		events, err := suite.Client.Watch(ctx, list, from, selector)
 		t.must(err)
 		go func() {
 			for event := range events.ResultChan() {
@@ -130,8 +135,9 @@ func (t *tenant) timeBackup(backup *backupapi.VolumeBackup) []step {
 }
 
 type sightings struct {
-	mu sync.Mutex
-	at map[milestone]time.Time
+	mu      sync.Mutex
+	at      map[milestone]time.Time
+	failure error
 }
 
 func (s *sightings) note(event watch.Event) {
@@ -141,6 +147,9 @@ func (s *sightings) note(event watch.Event) {
 		if _, noted := s.at[m]; reached && !noted {
 			s.at[m] = time.Now()
 		}
+	}
+	if event.Type == watch.Error {
+		s.failure = apierrors.FromObject(event.Object)
 	}
 	if event.Type == watch.Deleted {
 		s.at[lastTemporaryGone] = time.Now()
@@ -169,6 +178,7 @@ func (s *sightings) awaitAll(t *tenant) (at map[milestone]time.Time) {
 	t.await(func() error {
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		t.must(s.failure)
 		at = maps.Clone(s.at)
 		return unless(len(at) == int(milestones), "only these milestones were seen: %v", at)
 	})
