@@ -38,6 +38,11 @@ func (d *Driver) deleteBucket(ctx context.Context, id string, parameters map[str
 				return err
 			}
 		}
+		if confirm := d.backend.ConfirmDeleted; confirm != nil {
+			if err := confirm(ctx, id); err != nil {
+				return err
+			}
+		}
 		return r.Delete(ctx)
 	})
 }

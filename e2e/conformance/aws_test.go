@@ -22,7 +22,7 @@ func TestAWSStandIn(t *testing.T) {
 }
 
 func startStandIn(t *testing.T) (*server, *standIn) {
-	minio, keys := newMinIOAdmin(t, miniotest.Options{TLS: true, KMS: true}), randomKeys("driver")
+	minio, keys := adminOf(t, miniotest.New(t, miniotest.Options{TLS: true, KMS: true})), randomKeys("driver")
 	account := &standIn{
 		minio: minio, s3: forwardTo(t, minio.client), cors: map[string][]byte{}, foreign: map[string]bool{},
 		policies: map[string]*iamPolicy{boundaryARN: newPolicy("cistern-boundary", "/", shippedPolicy(t, "aws-boundary.json"))},

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/minio/minio-go/v7"
 
 	"github.com/cistern-storage/cistern/internal/miniopayload"
 	"github.com/cistern-storage/cistern/internal/testbed/miniotest"
@@ -37,8 +38,34 @@ func TestMinIOReportsUsage(t *testing.T) {
 	reportsUsage(newRig(t, startMinIO(t, miniotest.Options{Env: []string{"MINIO_SCANNER_SPEED=fastest"}})))
 }
 
+func TestMinIODoesNotBringBackABucketDeletedWhileItStarts(t *testing.T) {
+	t.Parallel()
+	m := miniotest.New(t, miniotest.Options{})
+	r := newRig(t, serverOf(t, m, miniotest.Options{}))
+	// MinIO loads these first, which takes it seconds.
+	for i := range 200 {
+		check(t, m.Client.MakeBucket(t.Context(), fmt.Sprint("aaa-", i), minio.MakeBucketOptions{}))
+	}
+	b := r.provision(nil)
+	m.Kill()
+	started := make(chan error, 1)
+	go func() { started <- m.Restart(t.Context()) }()
+	check(t, program.Poll(t.Context(), func(context.Context) error { return r.delete(b) }))
+	check(t, <-started)
+	if r.exists(b.id) || len(r.records()) > 0 {
+		t.Error("the deletion succeeded, and the bucket or its record is there")
+	}
+
+	r.proxy.failing("/minio/health", http.StatusForbidden, "Forbidden")
+	r.deleted(r.provision(nil))
+}
+
 func startMinIO(t *testing.T, options miniotest.Options) *server {
-	admin, column := newMinIOAdmin(t, options), "MinIO 2026-02"
+	return serverOf(t, miniotest.New(t, options), options)
+}
+
+func serverOf(t *testing.T, m *miniotest.Server, options miniotest.Options) *server {
+	admin, column := adminOf(t, m), "MinIO 2026-02"
 	// Where there is no package of the older release, tools/find builds the newer one in its place.
 	path := must(program.Find(t.Context(), cmp.Or(options.Program, "minio")))(t)
 	if version := must(program.Output(exec.CommandContext(t.Context(), path, "--version")))(t); strings.Contains(version, "2025-01") {
@@ -52,8 +79,7 @@ func startMinIO(t *testing.T, options miniotest.Options) *server {
 
 type minioAdmin struct{ client }
 
-func newMinIOAdmin(t *testing.T, options miniotest.Options) minioAdmin {
-	m := miniotest.New(t, options)
+func adminOf(t *testing.T, m *miniotest.Server) minioAdmin {
 	return minioAdmin{newClient(t, m.URL, m.CA, aws.Credentials{AccessKeyID: m.AccessKey, SecretAccessKey: m.SecretKey})}
 }
 

@@ -20,6 +20,8 @@ type Backend struct {
 
 	Quotas          Quotas
 	ServiceAccounts ServiceAccounts
+	// ConfirmDeleted, on a server that can bring a deleted bucket back, fails until this one will stay away.
+	ConfirmDeleted func(ctx context.Context, bucket string) error
 
 	// Unsupported lists the BucketClass parameters that the server cannot honour.
 	Unsupported []string

@@ -20,7 +20,9 @@ type admin struct {
 // New makes the back end without calling the server.
 func New(conn backend.Connection, client *s3.Client) backend.Backend {
 	a := admin{conn: conn, s3: client}
-	return backend.Backend{Buckets: client, Users: a, Quotas: a, ServiceAccounts: a, Unsupported: []string{"cors"}}
+	return backend.Backend{
+		Buckets: client, Users: a, Quotas: a, ServiceAccounts: a, ConfirmDeleted: a.confirmDeleted, Unsupported: []string{"cors"},
+	}
 }
 
 func request(method, call string, query url.Values) backend.Request {

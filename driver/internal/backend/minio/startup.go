@@ -1,0 +1,28 @@
+package minio
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/cistern-storage/cistern/driver/internal/backend"
+)
+
+// confirmDeleted is needed because MinIO serves requests while it loads its buckets, some 80
+// a second, and makes each that it finds missing again. So a deletion counts only once that is over.
+func (a admin) confirmDeleted(ctx context.Context, bucket string) error {
+	_, _, err := backend.Send(a.conn.Transport("admin"), func() (*http.Request, error) {
+		// MinIO refuses a health check that is signed.
+		return http.NewRequestWithContext(ctx, http.MethodGet, a.conn.Endpoint.JoinPath("/minio/health/cluster/read").String(), nil)
+	})
+	// A proxy that hides the check must not block every deletion.
+	if f, refused := errors.AsType[*backend.Failure](err); err != nil && (!refused || f.Temporary()) {
+		return backend.Failed(err, "asking whether the back end has finished starting")
+	}
+	exists, err := a.s3.Exists(ctx, bucket)
+	if exists {
+		return fmt.Errorf("bucket %s came back after it was deleted: %w", bucket, backend.ErrUnsettled)
+	}
+	return err
+}
