@@ -174,8 +174,11 @@ func (r *buckets) remove(ctx context.Context, p *bucketPass) error {
 			if status.Code(err) == codes.FailedPrecondition {
 				reason = "DeletionBlocked"
 			}
-			return cleanupFailed(p, reason, "deleting the bucket: "+status.Convert(err).Message()+
-				"; to drop the Bucket and keep the data, set spec.deletionPolicy to Retain")
+			message := "deleting the bucket: " + status.Convert(err).Message()
+			if !strings.Contains(message, string(cosiapi.DeletionPolicyRetain)) {
+				message += "; to drop the Bucket and keep the data, set spec.deletionPolicy to Retain"
+			}
+			return cleanupFailed(p, reason, message)
 		}
 	}
 	return p.EditMetadata(ctx, func(b *cosiapi.Bucket) { controllerutil.RemoveFinalizer(b, cosiapi.Finalizer) })
