@@ -100,6 +100,9 @@ func (s *survey) nothingIsStuck(ctx context.Context) {
 		if access.DeletionTimestamp != nil {
 			s.report("stuck access %s", why(&access))
 		}
+		if find(s.namespaces.Items, func(n *corev1.Namespace) bool { return n.Name == access.Namespace }) == nil {
+			s.report("access %s outlived its namespace", why(&access))
+		}
 	}
 	for _, claim := range s.claims.Items {
 		held := find(s.accesses.Items, func(a *cosiapi.BucketAccess) bool {
@@ -221,7 +224,7 @@ func (s *survey) keysAreRight(ctx context.Context) {
 			return
 		}
 		if _, err := old.ListBuckets(ctx); minio.ToErrorResponse(err).Code != "InvalidAccessKeyId" {
-			s.report("revoked key %s is still known: %w", k.id, err)
+			s.report("revoked key %s is still known: its request ended with %v", k.id, err)
 		}
 	}
 }

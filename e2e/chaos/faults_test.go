@@ -86,7 +86,20 @@ func (f *faults) all() []fault {
 	deck = append(deck, killAndStall("provisioner", f.Provisioner.Process)...)
 	deck = append(deck, killAndStall("driver", f.Driver.Process)...)
 	deck = append(deck, killAndStall("MinIO", f.MinIO.Process)...)
-	return append(deck, killAndStall("API server", f.APIServer)...)
+	for _, fault := range killAndStall("API server", f.APIServer) {
+		deck = append(deck, f.unseenByKubernetes(fault))
+	}
+	return deck
+}
+
+// unseenByKubernetes keeps the namespace controller from an API server that is starting. Such a server does
+// not list our kinds yet, so a namespace would go without its claims and accesses, which nobody can then update.
+func (f *faults) unseenByKubernetes(inner fault) fault {
+	return fault{inner.name, func(ctx context.Context, d time.Duration) (bool, error) {
+		f.ControllerManager.Pause()
+		defer f.ControllerManager.Resume()
+		return inner.run(ctx, d)
+	}}
 }
 
 func lose(name string, l *link) fault {

@@ -51,6 +51,8 @@ type Options struct {
 type Cluster struct {
 	*Identity
 	APIServer *program.Process
+	// ControllerManager is nil if no controllers were asked for.
+	ControllerManager *program.Process
 
 	dir       string
 	scheme    *runtime.Scheme
@@ -112,7 +114,7 @@ func (c *Cluster) start(ctx context.Context, opts Options) error {
 		return fmt.Errorf("install CRDs: %w", err)
 	}
 	if len(opts.Controllers) > 0 {
-		_, err = c.run(ctx, "kube-controller-manager", nil,
+		c.ControllerManager, err = c.run(ctx, "kube-controller-manager", nil,
 			"--kubeconfig="+c.Kubeconfig, "--controllers="+strings.Join(opts.Controllers, ","),
 			"--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000",
 			"--flex-volume-plugin-dir="+c.path("flex"))
