@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -58,6 +59,34 @@ func TestMinIODoesNotBringBackABucketDeletedWhileItStarts(t *testing.T) {
 
 	r.proxy.failing("/minio/health", http.StatusForbidden, "Forbidden")
 	r.deleted(r.provision(nil))
+}
+
+func TestMinIODoesNotKeepAKeyRevokedWhileItStarts(t *testing.T) {
+	t.Parallel()
+	m := miniotest.New(t, miniotest.Options{})
+	r := newRig(t, serverOf(t, m, miniotest.Options{}))
+	// These make loading the identities take a while.
+	document := shippedPolicy(t, "minio.json")
+	for i := range 500 {
+		check(t, minioAdmin{r.root}.putPolicy(t.Context(), fmt.Sprint("spare-", i), document))
+	}
+	a := accessTo(writer.on(r.provision(nil).id))
+	app := r.grant(a)
+	m.Kill()
+	started := make(chan error, 1)
+	go func() { started <- m.Restart(t.Context()) }()
+	// Polling would miss the moment.
+	for len(started) == 0 && r.revoke(a) != nil {
+		continue
+	}
+	check(t, <-started)
+	// This call waits until the identities are loaded.
+	must(minioAdmin{r.root}.call(t.Context(), http.MethodGet, "groups", nil, nil))(t)
+	if slices.Contains(r.records(), "accounts/"+a.id) {
+		check(t, r.revoke(a))
+	}
+	r.nothingLeft(a)
+	r.lockedOut(app)
 }
 
 func startMinIO(t *testing.T, options miniotest.Options) *server {

@@ -50,6 +50,9 @@ func (a admin) removePolicy(ctx context.Context, name string) error {
 // MinIO gives the holder of a token the one policy that is named after the token's subject.
 
 func (a admin) HasRights(ctx context.Context, subject string) (bool, error) {
+	if err := a.requireIdentities(ctx); err != nil {
+		return false, err
+	}
 	current, err := a.readPolicy(ctx, subject)
 	return current != "", err
 }
@@ -62,6 +65,9 @@ func (admin) Fits(grants []policy.Grant) error {
 }
 
 func (a admin) SetRights(ctx context.Context, subject string, grants []policy.Grant) error {
+	if err := a.requireIdentities(ctx); err != nil {
+		return err
+	}
 	if len(grants) == 0 {
 		return a.removePolicy(ctx, subject)
 	}

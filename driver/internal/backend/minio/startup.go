@@ -26,3 +26,14 @@ func (a admin) confirmDeleted(ctx context.Context, bucket string) error {
 	}
 	return err
 }
+
+// requireIdentities comes before all work on users and policies. Until a starting MinIO has loaded them it
+// says that they do not exist, and may undo changes to them. Its health checks pass meanwhile, but its
+// built-in policies are missing too.
+func (a admin) requireIdentities(ctx context.Context) error {
+	builtIn, err := a.readPolicy(ctx, "diagnostics")
+	if err == nil && builtIn == "" {
+		return fmt.Errorf("waiting for MinIO to load its users: %w", backend.ErrUnsettled)
+	}
+	return err
+}

@@ -3,6 +3,7 @@ package minio
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
@@ -31,6 +32,9 @@ func (a admin) Ensure(ctx context.Context, u backend.User, _ func(backend.Key) e
 	docs := dialect.Split(u.Grants, policyLimit)
 	if len(docs) > maxPolicies {
 		return backend.ErrTooManyBuckets
+	}
+	if err := a.requireIdentities(ctx); err != nil {
+		return err
 	}
 	policies := backend.PolicyNames(u.Name, len(docs))
 	for i, doc := range docs {
@@ -111,6 +115,9 @@ func without(all, these []string) []string {
 }
 
 func (a admin) Remove(ctx context.Context, user string) error {
+	if err := a.requireIdentities(ctx); err != nil {
+		return err
+	}
 	if err := a.removeUser(ctx, user); err != nil {
 		return err
 	}
@@ -124,8 +131,16 @@ func (a admin) Remove(ctx context.Context, user string) error {
 
 func (a admin) removeUser(ctx context.Context, name string) error {
 	_, err := a.conn.Do(ctx, request(http.MethodDelete, "remove-user", url.Values{"accessKey": {name}}))
-	if backend.Code(err) == noSuchUser {
+	if backend.Code(err) != noSuchUser {
+		return backend.Failed(err, "removing user "+name)
+	}
+	// One node of several may be starting. A lookup, unlike a removal, goes to its disks.
+	_, err = get[userInfo](ctx, a, "user-info", url.Values{"accessKey": {name}})
+	switch {
+	case err == nil:
+		return fmt.Errorf("removing user %s: %w", name, backend.ErrUnsettled)
+	case backend.Code(err) == noSuchUser:
 		return nil
 	}
-	return backend.Failed(err, "removing user "+name)
+	return backend.Failed(err, "reading user "+name)
 }
