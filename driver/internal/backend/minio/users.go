@@ -64,17 +64,22 @@ func (a admin) Ensure(ctx context.Context, u backend.User, _ func(backend.Key) e
 	return a.putUser(ctx, u.Key)
 }
 
+func (a admin) findUser(ctx context.Context, name string) (info userInfo, found bool, err error) {
+	info, err = get[userInfo](ctx, a, "user-info", url.Values{"accessKey": {name}})
+	if backend.Code(err) == noSuchUser {
+		return userInfo{}, false, nil
+	}
+	return info, err == nil, backend.Failed(err, "reading user "+name)
+}
+
 // readUser returns nothing for a user that does not exist. It removes one that
 // was put in a group, whose rights it would share.
 func (a admin) readUser(ctx context.Context, name string) (userInfo, error) {
-	info, err := get[userInfo](ctx, a, "user-info", url.Values{"accessKey": {name}})
-	switch {
-	case backend.Code(err) == noSuchUser:
-		return userInfo{}, nil
-	case len(info.MemberOf) > 0:
+	info, _, err := a.findUser(ctx, name)
+	if len(info.MemberOf) > 0 {
 		return userInfo{}, a.removeUser(ctx, name)
 	}
-	return info, backend.Failed(err, "reading user "+name)
+	return info, err
 }
 
 func (a admin) putUser(ctx context.Context, key backend.Key) error {
@@ -135,12 +140,9 @@ func (a admin) removeUser(ctx context.Context, name string) error {
 		return backend.Failed(err, "removing user "+name)
 	}
 	// One node of several may be starting. A lookup, unlike a removal, goes to its disks.
-	_, err = get[userInfo](ctx, a, "user-info", url.Values{"accessKey": {name}})
-	switch {
-	case err == nil:
+	_, found, err := a.findUser(ctx, name)
+	if found {
 		return fmt.Errorf("removing user %s: %w", name, backend.ErrUnsettled)
-	case backend.Code(err) == noSuchUser:
-		return nil
 	}
-	return backend.Failed(err, "reading user "+name)
+	return err
 }
