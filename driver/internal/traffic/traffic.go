@@ -4,6 +4,7 @@ package traffic
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"io"
 	"net/http"
@@ -21,12 +22,16 @@ const (
 	failureBudget     = 20
 	failuresPerSecond = 2
 	slowRate          = 10
+	// The budget grows to this only while failures are rarer than its refill.
+	mendedBudget = 2
 )
 
 // Governor is shared by all the APIs of one back end.
 type Governor struct {
 	next           http.RoundTripper
 	failures, slow *rate.Limiter
+	// turn is held by the first of the delayed requests.
+	turn chan struct{}
 
 	duration *prometheus.HistogramVec
 	errors   *prometheus.CounterVec
@@ -40,6 +45,7 @@ func New(next http.RoundTripper, registry prometheus.Registerer) *Governor {
 		next:     next,
 		failures: rate.NewLimiter(failuresPerSecond, failureBudget),
 		slow:     rate.NewLimiter(slowRate, 1),
+		turn:     make(chan struct{}, 1),
 		duration: metrics.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "cistern_driver_backend_request_duration_seconds",
 			Help: "Time until the back end answered a request, or it failed.",
@@ -71,8 +77,7 @@ type transport struct {
 
 func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if t.failures.Tokens() < 1 {
-		t.delayed.Inc()
-		if err := t.slow.Wait(req.Context()); err != nil {
+		if err := t.delay(req.Context()); err != nil {
 			return nil, err
 		}
 	}
@@ -91,6 +96,22 @@ func (t transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		t.failed(serverError)
 	}
 	return resp, err
+}
+
+// delay books a time for only the first request in the queue. So those that
+// give up leave no gaps, and the rest go at once when the back end has mended.
+func (g *Governor) delay(ctx context.Context) error {
+	g.delayed.Inc()
+	select {
+	case g.turn <- struct{}{}:
+		defer func() { <-g.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if g.failures.Tokens() >= mendedBudget {
+		return nil
+	}
+	return g.slow.Wait(ctx)
 }
 
 // badRequest looks inside a 400, which is how IAM throttles.

@@ -78,8 +78,8 @@ func TestAFailingBackEndGetsFewRequestsAndAMendedOneGetsAll(t *testing.T) {
 				}
 				c.server.nth = 1 << 30
 				hammer(t, g.Transport("s3"), 5*time.Second)
-				if sent := c.server.requests.Load(); sent < 3000 {
-					t.Errorf("only %d requests in the five seconds after the repair", sent)
+				if sent := c.server.requests.Load(); sent < 12000 {
+					t.Errorf("only %d of a possible 16,000 requests in the five seconds after the repair", sent)
 				}
 			})
 		})
