@@ -171,9 +171,15 @@ func BenchmarkTenThousandPairs(b *testing.B) {
 	fresh := benchTenant(b, s, driver.Name)
 	time.Sleep(3 * time.Second)
 	before := len(writes(t))
-	t.must(t.Controller.Restart(b.Context()))
-	t.must(t.Provisioner.Restart(b.Context()))
-	b.ReportMetric(timePairs(fresh, "cold", 1).Seconds(), "new-pair-at-restart-s")
+	var restarts errgroup.Group
+	b.ReportMetric(untilReady(fresh, 1, func() {
+		for _, component := range []*stack.Component{t.Controller, t.Provisioner} {
+			component.Kill()
+			restarts.Go(func() error { return component.Restart(b.Context()) })
+		}
+		applyPairs(fresh, "cold", 1)
+	}).Seconds(), "new-pair-at-restart-s")
+	t.must(restarts.Wait())
 	var slowest time.Duration
 	for i := range 30 {
 		slowest = max(slowest, timePairs(fresh, fmt.Sprint("p", i, "-"), 1))
@@ -192,6 +198,29 @@ func BenchmarkTenThousandPairs(b *testing.B) {
 		return r.ObjectRef.Namespace != t.ns && !old.Has(r.ObjectRef.Name)
 	}))), "writes-after-restart")
 	reportMemory(b, t, "-after-restart")
+	b.ReportMetric(timeHandover(fresh).Seconds(), "new-pair-at-handover-s")
+}
+
+// timeHandover times a pair that is made as both leaders stop, with a standby ready for each.
+func timeHandover(t tenant) time.Duration {
+	replicas := func() []*stack.Component {
+		controller, err := t.StartController(t.Context(), "controller", "--leader-elect")
+		t.must(err)
+		provisioner, err := t.StartProvisioner(t.Context(), stack.ExternalDriver{Name: t.driver, Socket: t.DriverSocket}, "--leader-elect")
+		t.must(err)
+		return []*stack.Component{controller, provisioner}
+	}
+	t.Controller.Kill()
+	t.Provisioner.Kill()
+	leaders := replicas()
+	timePairs(t, "led", 1)
+	replicas()
+	return untilReady(t, 1, func() {
+		for _, leader := range leaders {
+			t.must(leader.Stop())
+		}
+		applyPairs(t, "handover", 1)
+	})
 }
 
 func BenchmarkUnrelatedSecrets(b *testing.B) {
