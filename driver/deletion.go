@@ -48,7 +48,7 @@ func (d *Driver) deleteBucket(ctx context.Context, id string, parameters map[str
 }
 
 func cannotDelete(id string) error {
-	return refuse(codes.FailedPrecondition, "bucket %s stays, because %v: delete it on the back end, or set the Bucket's deletionPolicy to Retain", id, errNotOwner)
+	return refuse(codes.FailedPrecondition, "bucket %s stays, because %v: delete it on the back end", id, errNotOwner)
 }
 
 func (d *Driver) removeBucket(ctx context.Context, id string, parameters map[string]string, ext cosiext.Request) error {
@@ -62,8 +62,7 @@ func (d *Driver) removeBucket(ctx context.Context, id string, parameters map[str
 	}
 	if !purge {
 		return refuse(codes.FailedPrecondition, "bucket %s is not empty, so it stays: remove its objects and their versions, "+
-			"or have an administrator annotate the Bucket override.cistern.dev/deleteContents=true to delete them, "+
-			"or set its deletionPolicy to Retain to keep them", id)
+			"or have an administrator annotate the Bucket override.cistern.dev/deleteContents=true to delete them", id)
 	}
 	if err = d.backend.Buckets.Empty(ctx, id); err == nil {
 		err = d.backend.Buckets.Delete(ctx, id)
@@ -72,7 +71,7 @@ func (d *Driver) removeBucket(ctx context.Context, id string, parameters map[str
 	case err != nil && ctx.Err() != nil:
 		return refuse(codes.Unavailable, "bucket %s is still being emptied: the next attempt goes on with it", id)
 	case errors.Is(err, backend.ErrLocked):
-		return refuse(codes.FailedPrecondition, "bucket %s stays while %v: wait until their retention ends, or set the Bucket's deletionPolicy to Retain", id, err)
+		return refuse(codes.FailedPrecondition, "bucket %s stays while %v: wait until their retention ends", id, err)
 	case errors.Is(err, backend.ErrNotEmpty):
 		return refuse(codes.FailedPrecondition, "bucket %s still has objects after it was emptied: stop whatever writes to it or holds its objects", id)
 	}

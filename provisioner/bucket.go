@@ -174,11 +174,8 @@ func (r *buckets) remove(ctx context.Context, p *bucketPass) error {
 			if status.Code(err) == codes.FailedPrecondition {
 				reason = "DeletionBlocked"
 			}
-			message := "deleting the bucket: " + status.Convert(err).Message()
-			if !strings.Contains(message, string(cosiapi.DeletionPolicyRetain)) {
-				message += "; to drop the Bucket and keep the data, set spec.deletionPolicy to Retain"
-			}
-			return cleanupFailed(p, reason, message)
+			return cleanupFailed(p, reason, "deleting the bucket: "+status.Convert(err).Message()+
+				"; to drop the Bucket and keep the data, set spec.deletionPolicy to Retain")
 		}
 	}
 	return p.EditMetadata(ctx, func(b *cosiapi.Bucket) { controllerutil.RemoveFinalizer(b, cosiapi.Finalizer) })
