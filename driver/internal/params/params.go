@@ -16,7 +16,7 @@ const (
 	namePrefix                = "namePrefix"
 	nameTemplate              = "nameTemplate"
 	quota                     = "quota"
-	expireAfterDays           = "expireAfterDays"
+	expireAfterDays           = cosiext.ParamExpireAfterDays
 	noncurrentExpireAfterDays = "noncurrentExpireAfterDays"
 	tagList                   = "tags"
 	deleteContents            = "deleteContents"

@@ -14,14 +14,11 @@ import (
 	"github.com/minio/minio-go/v7/pkg/tags"
 
 	"github.com/cistern-storage/cistern/driver/internal/backend"
+	"github.com/cistern-storage/cistern/internal/cosiext"
 )
 
-const (
-	// none lifts a limit, which lets an override undo the class's.
-	none = "none"
-	// maxDays is the longest retention that S3 takes: 100 years.
-	maxDays = 36500
-)
+// maxDays is the longest retention that S3 takes: 100 years.
+const maxDays = 36500
 
 func parseBool(text string) (bool, error) {
 	value, err := strconv.ParseBool(text)
@@ -32,7 +29,7 @@ func parseBool(text string) (bool, error) {
 }
 
 func parseDays(text string) (*int, error) {
-	if text == none {
+	if text == cosiext.NoLimit {
 		return new(int), nil
 	}
 	days, err := strconv.Atoi(text)
@@ -66,7 +63,7 @@ func parseSSE(text string) (*backend.Encryption, error) {
 var quantity = regexp.MustCompile(`^\+?(\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:([eE][+-]?\d{1,2})|([KMGTPE])i|([kMGTPE]))?$`)
 
 func parseQuota(text string) (*int64, error) {
-	if text == none {
+	if text == cosiext.NoLimit {
 		return new(int64), nil
 	}
 	invalid := errors.New("use a quantity of bytes from 1Ki to 7Ei, such as 500Mi or 10G, or none")

@@ -11,15 +11,12 @@ import (
 	"github.com/minio/minio-go/v7/pkg/lifecycle"
 
 	cosiapi "github.com/cistern-storage/cistern/api/objectstorage/v1alpha2"
+	"github.com/cistern-storage/cistern/internal/cosiext"
 	"github.com/cistern-storage/cistern/internal/reconcile"
 )
 
-const (
-	expiryParameter = "expireAfterDays"
-	noExpiry        = "none"
-	// Nothing announces that a rule was taken off the back end.
-	recheckRules = time.Minute
-)
+// Nothing announces that a rule was taken off the back end.
+const recheckRules = time.Minute
 
 // CheckSafe refuses a bucket that could lose backups without anyone deleting them.
 func (l *Location) CheckSafe(ctx context.Context) error {
@@ -28,12 +25,12 @@ func (l *Location) CheckSafe(ctx context.Context) error {
 		return reconcile.Stalled("UnsafeBucket", "Bucket %q has the deletion policy %s, so the backups would go with the namespace; an administrator can set it to Retain",
 			bucket.Name, bucket.Spec.DeletionPolicy)
 	}
-	days, overridden := bucket.Annotations[cosiapi.AnnotationOverridePrefix+expiryParameter]
+	days, overridden := bucket.Annotations[cosiapi.AnnotationOverridePrefix+cosiext.ParamExpireAfterDays]
 	if !overridden {
-		days = bucket.Spec.Parameters[expiryParameter]
+		days = bucket.Spec.Parameters[cosiext.ParamExpireAfterDays]
 	}
-	if days = strings.TrimSpace(days); days != "" && days != noExpiry {
-		return reconcile.Stalled("UnsafeBucket", "Bucket %q has %s set, and new backups rely on old objects; use a bucket whose objects do not expire", bucket.Name, expiryParameter)
+	if days = strings.TrimSpace(days); days != "" && days != cosiext.NoLimit {
+		return reconcile.Stalled("UnsafeBucket", "Bucket %q has %s set, and new backups rely on old objects; use a bucket whose objects do not expire", bucket.Name, cosiext.ParamExpireAfterDays)
 	}
 	rules, err := l.lifecycleRules(ctx)
 	if err != nil {
