@@ -5,7 +5,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
@@ -38,9 +40,14 @@ func TestClusterWide(t *testing.T) {
 	u.fill("data", "fast", "Block")
 	backup := says(u, u.begin("early", "data", ""), "SnapshotsNotInstalled", "snapshot.storage.k8s.io/v1")
 	says(u, ends(u, u.beginGroup("set", ""), backupapi.PhaseFailed), "GroupSnapshotsNotInstalled", "groupsnapshot.storage.k8s.io/v1")
-	_, err = envtest.InstallCRDs(r.Config, envtest.CRDInstallOptions{Paths: snapshotCRDs(t)})
-	must(t, err)
+	install := func(crds []string) {
+		_, err := envtest.InstallCRDs(r.Config, envtest.CRDInstallOptions{Paths: crds, MaxTime: 2 * time.Minute})
+		must(t, err)
+	}
+	// A backup that found VolumeSnapshots but no class would fail.
+	install(slices.DeleteFunc(snapshotCRDs(t), func(file string) bool { return strings.HasSuffix(file, "_volumesnapshots.yaml") }))
 	r.addSnapshotClasses(t)
+	install(snapshotCRDs(t))
 	ends(u, backup, backupapi.PhaseCompleted)
 
 	for _, s := range slices.Concat([]scenario{{"movers beyond the cap wait their turn", capped}, {"every write may be the controller's last", lostReplies}}, scheduleScenarios) {

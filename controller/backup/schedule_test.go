@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	backupapi "github.com/cistern-storage/cistern/api/backup/v1alpha1"
@@ -30,6 +31,10 @@ func (u *tenant) pass(s *backupapi.BackupSchedule, due time.Time) {
 
 func (u *tenant) tick(s *backupapi.BackupSchedule, skippedYears int) {
 	u.Helper()
+	until(u, s, func() bool {
+		ready := meta.FindStatusCondition(s.Status.Conditions, "Ready")
+		return ready != nil && ready.ObservedGeneration == s.Generation
+	})
 	due := s.Status.NextScheduleTime.UTC().AddDate(skippedYears, 0, 0)
 	u.pass(s, due)
 	until(u, s, func() bool { return s.Status.LastScheduleTime != nil && s.Status.LastScheduleTime.Time.Equal(due) })

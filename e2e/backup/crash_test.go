@@ -143,7 +143,7 @@ func TestMoverKilledInEachPhaseResumes(t *testing.T) {
 
 	// While it uploads. A mover asks for ranges first, which is the moment to slow it down.
 	shop.inject(control.Faults{Hold: control.Stream})
-	shop.slowReads(workOf(backup), 8*mebibyte)
+	shop.slowReads(workOf(backup), 4*mebibyte)
 	shop.inject(control.Faults{})
 	shop.awaitCheckpoint()
 	shop.kill(workOf(backup))

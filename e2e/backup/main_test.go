@@ -91,13 +91,16 @@ func (s *installation) installSnapshotCRDs(ctx context.Context) error {
 	for _, args := range [][]string{
 		{"apply", "--server-side", "--kustomize", filepath.Join(strings.TrimSpace(module), "config", "crd")},
 		{"apply", "--server-side", "--filename", "e2e/csidriver/crd.yaml"},
-		{"wait", "--for=condition=Established", "--timeout=3m", "crd", "--all"},
 	} {
 		if _, err := s.Kubectl(ctx, args...); err != nil {
 			return err
 		}
 	}
-	return nil
+	// The wait fails at once on a CRD that has no conditions yet.
+	return program.Poll(ctx, func(ctx context.Context) error {
+		_, err := s.Kubectl(ctx, "wait", "--for=condition=Established", "crd", "--all")
+		return err
+	})
 }
 
 func (s *installation) installDriver(ctx context.Context) error {

@@ -71,7 +71,8 @@ func (t *tenant) ledger() pod {
 func (p pod) moment() moment {
 	p.t.Helper()
 	read := func(file string) int {
-		n, err := strconv.Atoi(p.run("cat %s 2>/dev/null || echo 0", file))
+		// The file is missing at first, and then empty for a moment.
+		n, err := strconv.Atoi(p.run("echo 0$(cat %s 2>/dev/null)", file))
 		p.t.must(err)
 		return n
 	}

@@ -20,6 +20,7 @@ func TestScheduleKeepsTheNewestAndTheHeldAndItsDeletionKeepsBoth(t *testing.T) {
 	shop.create(picked)
 	shop.create(other)
 	shop.awaitBound(picked)
+	shop.awaitReady(shop.repository())
 	schedule := &backupapi.BackupSchedule{ObjectMeta: shop.named("often"), Spec: backupapi.BackupScheduleSpec{
 		RepositoryName: repositoryName, Schedule: "@every 10s", TimeZone: "Europe/Berlin",
 		Selector: metav1.LabelSelector{MatchLabels: picked.Labels},

@@ -78,6 +78,8 @@ func TestTrackingTokenIsInNoObjectOrLogAndEndsWithItsMover(t *testing.T) {
 	shop.inject(control.Faults{Hold: control.Stream})
 	backup := shop.startBackup("first", data)
 	shop.awaitHeld()
+	// The kubelet serves no logs until it has noticed the container.
+	shop.awaitRunning(workOf(backup))
 	token := shop.driverReport().Tokens[0]
 
 	everything := shop.run(`

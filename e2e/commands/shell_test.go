@@ -86,6 +86,12 @@ func (s shell) eventually(script string, patterns ...string) {
 	}))
 }
 
+// awaitCRDs repeats the wait, which fails at once on a CRD that has no conditions yet.
+func (s shell) awaitCRDs() {
+	s.t.Helper()
+	s.eventually("kubectl wait --for=condition=Established crd --all && echo established", "^established$")
+}
+
 // refused checks that a script fails with one line that has the given words, and no result.
 func (s shell) refused(script, words string) {
 	s.t.Helper()

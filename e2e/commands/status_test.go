@@ -140,7 +140,8 @@ func testDoctor(u tenants, sh shell) {
 		`^failed +backups +BackupSchedule clinic/hourly is stale`+fix)
 
 	sh.env = append(sh.env, "CRDS="+moduleDir(u.t, "github.com/kubernetes-csi/external-snapshotter/client/v8")+"/config/crd")
-	sh.run("kubectl apply -f $CRDS/snapshot.storage.k8s.io_volumesnapshotclasses.yaml && kubectl wait --for=condition=Established crd --all")
+	sh.run("kubectl apply -f $CRDS/snapshot.storage.k8s.io_volumesnapshotclasses.yaml")
+	sh.awaitCRDs()
 	u.apply("clinic", `---
 {apiVersion: snapshot.storage.k8s.io/v1, kind: VolumeSnapshotClass, metadata: {name: disks}, driver: disk.example, deletionPolicy: Delete}
 ---
@@ -148,7 +149,8 @@ func testDoctor(u tenants, sh shell) {
 	sh.eventually("cistern doctor", `^ok +snapshots .* disk.example`, `^warning +snapshots +volumes of StorageClass shares`+fix,
 		`^warning +snapshots .* VolumeGroupSnapshotClass`+fix, `^warning +tracking +disk.example has no`+fix)
 	sh.env = append(sh.env, "TRACKING="+program.InCheckout("e2e/csidriver/crd.yaml"))
-	sh.run("kubectl apply -f $TRACKING && kubectl wait --for=condition=Established crd --all")
+	sh.run("kubectl apply -f $TRACKING")
+	sh.awaitCRDs()
 	u.apply("clinic", `{apiVersion: cbt.storage.k8s.io/v1beta1, kind: SnapshotMetadataService, metadata: {name: disk.example},
 		spec: {address: "disk.example:6443", audience: disk, caCert: Y2E=}}`)
 	sh.eventually("cistern doctor", `^ok +tracking +disk.example has a`)

@@ -43,7 +43,8 @@ func TestUpgradeFromV1alpha1KeepsDataAndOldKeys(t *testing.T) {
 	sh.run(documented(t, "migration.md", "2. "))
 	sh.run(documented(t, "migration.md", "3. "))
 	sh.env = append(sh.env, "CRDS="+program.InCheckout("deploy/crds"))
-	sh.run("kubectl apply --server-side -f $CRDS && kubectl wait --for=condition=Established crd --all")
+	sh.run("kubectl apply --server-side -f $CRDS")
+	sh.awaitCRDs()
 	must(t, errors.Join(s.Controller.Restart(t.Context()), s.Provisioner.Restart(t.Context())))
 	sh.run(documented(t, "migration.md", "5. "))
 
@@ -85,8 +86,9 @@ func goBackToV1alpha1(t *testing.T, s *stack.Stack, sh shell) *stack.App {
 	// Upstream's kustomization adds the annotation too.
 	sh.run(`
 		kubectl delete crd --all
-		kubectl annotate --local -f $CRDS -o yaml api-approved.kubernetes.io=unapproved | kubectl apply -f -
-		kubectl wait --for=condition=Established crd --all
+		kubectl annotate --local -f $CRDS -o yaml api-approved.kubernetes.io=unapproved | kubectl apply -f -`)
+	sh.awaitCRDs()
+	sh.run(`
 		kubectl api-resources
 		kubectl apply -f $OBJECTS
 		kubectl patch bucket bucket-6f1c0d52 --subresource=status --type=merge \

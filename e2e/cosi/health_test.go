@@ -18,6 +18,7 @@ import (
 
 	"github.com/cistern-storage/cistern/e2e/stack"
 	"github.com/cistern-storage/cistern/internal/testbed/kubetest"
+	"github.com/cistern-storage/cistern/internal/testbed/program"
 )
 
 // The subtests run one after another, since they stop what they share.
@@ -31,6 +32,7 @@ func TestHealthAtEachResync(t *testing.T) {
 // observations sums the counts of a histogram's series that have a label with this value.
 func observations(t tenant, component *stack.Component, histogram, labelValue string) (count uint64) {
 	t.Helper()
+	t.must(program.Poll(t.Context(), program.HTTPReady(http.DefaultClient, component.MetricsURL)))
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, component.MetricsURL, nil)
 	t.must(err)
 	response, err := http.DefaultClient.Do(request)
