@@ -68,7 +68,7 @@ func (r *claims) choose(ctx context.Context, p *claimPass) (*cosiapi.Bucket, err
 }
 
 func (r *claims) chooseByClass(ctx context.Context, claim *cosiapi.BucketClaim) (*cosiapi.Bucket, error) {
-	naming, err := r.bucketsNaming(ctx, claim)
+	naming, err := r.finder.cached(ctx, claim)
 	if err != nil {
 		return nil, err
 	}
@@ -79,14 +79,10 @@ func (r *claims) chooseByClass(ctx context.Context, claim *cosiapi.BucketClaim) 
 	if err := getOrWait(ctx, r.client, client.ObjectKey{Name: claim.Spec.BucketClassName}, &class, "BucketClass"); err != nil {
 		return nil, err
 	}
-	// Our watch may be behind, and a new, empty bucket in place of an adopted one is
-	// for good. Version 0 asks the API server's memory: any other would scan etcd for each claim.
-	var fresh cosiapi.BucketList
-	if err := r.live.List(ctx, &fresh, &client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: "0"}},
-		client.MatchingFields{"spec.bucketClaimRef.namespace": claim.Namespace, "spec.bucketClaimRef.name": claim.Name}); err != nil {
-		return nil, fmt.Errorf("looking for the claim's Bucket: %w", err)
+	if naming, err = r.finder.complete(ctx, claim, &class); err != nil {
+		return nil, err
 	}
-	if bucket := setAside(append(fresh.Items, naming...), claim, class.Spec.DriverName); bucket != nil {
+	if bucket := setAside(naming, claim, class.Spec.DriverName); bucket != nil {
 		return bucket, nil
 	}
 	if err := checkNamespace(ctx, r.client, claim.Namespace, class.Spec.AllowedNamespaces, "BucketClass", class.Name); err != nil {
@@ -117,15 +113,6 @@ func setAside(naming []cosiapi.Bucket, claim *cosiapi.BucketClaim, driver string
 		}
 	}
 	return unbound
-}
-
-// bucketsNaming returns the cached Buckets whose bucketClaimRef has the claim's name.
-func (r *claims) bucketsNaming(ctx context.Context, claim *cosiapi.BucketClaim) ([]cosiapi.Bucket, error) {
-	var buckets cosiapi.BucketList
-	if err := r.client.List(ctx, &buckets, client.MatchingFields{byClaim: client.ObjectKeyFromObject(claim).String()}); err != nil {
-		return nil, fmt.Errorf("listing Buckets: %w", err)
-	}
-	return buckets.Items, nil
 }
 
 // bucket confirms a cache miss against the API server.

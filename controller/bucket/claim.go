@@ -21,6 +21,7 @@ type claimPass = reconcile.Pass[*cosiapi.BucketClaim]
 type claims struct {
 	client  client.Client
 	live    client.Reader
+	finder  *finder
 	drivers *drivers
 }
 

@@ -48,7 +48,7 @@ func Run(ctx context.Context, flags *manager.Flags) error {
 	if err := addIndexes(ctx, mgr.GetFieldIndexer()); err != nil {
 		return manager.ExplainMissingCRDs(err)
 	}
-	if err := watchClaims(mgr, flags.Namespace); err != nil {
+	if err := watchClaims(ctx, mgr, flags.Namespace); err != nil {
 		return fmt.Errorf("watching claims: %w", err)
 	}
 	if err := watchAccesses(mgr); err != nil {

@@ -34,7 +34,7 @@ func (r *claims) release(ctx context.Context, p *claimPass, cachedUsers []cosiap
 	}
 
 	// The binding may not be recorded yet, and the cache may not show it.
-	naming, err := r.bucketsNaming(ctx, claim)
+	naming, err := r.finder.cached(ctx, claim)
 	if err != nil {
 		return err
 	}

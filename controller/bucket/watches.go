@@ -35,6 +35,9 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 			return []string{c.Spec.BucketClassName}
 		}),
 		reconcile.Index(ctx, indexer, &cosiapi.BucketClaim{}, byBucket, func(c *cosiapi.BucketClaim) []string {
+			if c.Spec.ExistingBucketName == "" {
+				return nil
+			}
 			return []string{c.Spec.ExistingBucketName}
 		}),
 		reconcile.Index(ctx, indexer, &cosiapi.BucketAccess{}, byClass, func(a *cosiapi.BucketAccess) []string {
@@ -62,8 +65,13 @@ func claimsOf(access *cosiapi.BucketAccess) []types.NamespacedName {
 	return claims
 }
 
-func watchClaims(mgr ctrl.Manager, namespace string) error {
-	r := &claims{client: mgr.GetClient(), live: mgr.GetAPIReader(), drivers: &drivers{live: mgr.GetAPIReader(), namespace: namespace}}
+func watchClaims(ctx context.Context, mgr ctrl.Manager, namespace string) error {
+	live := mgr.GetAPIReader()
+	finder, err := newFinder(ctx, mgr.GetCache(), live)
+	if err != nil {
+		return err
+	}
+	r := &claims{client: mgr.GetClient(), live: live, finder: finder, drivers: &drivers{live: live, namespace: namespace}}
 	loop := cosistatus.NewLoop(mgr, component, "BucketClaim", func() *cosiapi.BucketClaim { return &cosiapi.BucketClaim{} })
 	loop.Step, loop.HoldBack = r.step, holdBack
 	matching := func(ctx context.Context, option client.ListOption) []ctrl.Request {
