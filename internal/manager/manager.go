@@ -93,7 +93,7 @@ func (f *Flags) Options(leaseName string) (ctrl.Options, error) {
 	}
 	return ctrl.Options{
 		Scheme:                        scheme,
-		Cache:                         cache.Options{DefaultTransform: cache.TransformStripManagedFields(), NewInformer: newInformer},
+		Cache:                         cache.Options{DefaultTransform: slim, NewInformer: newInformer},
 		Controller:                    config.Controller{MaxConcurrentReconciles: f.workers},
 		Metrics:                       metricsserver.Options{BindAddress: f.metricsAddress},
 		HealthProbeBindAddress:        f.probeAddress,

@@ -4,12 +4,16 @@ import (
 	"context"
 	"os"
 	"runtime/debug"
+	"slices"
 	"time"
+	"unique"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/cistern-storage/cistern/internal/reconcile"
 )
 
 // collectOften trades a little CPU for memory, nearly all of which is long-lived caches.
@@ -18,6 +22,25 @@ func collectOften() {
 		debug.SetGCPercent(40)
 	}
 }
+
+// slim shrinks an object on its way into the cache. Decoding gives each its own
+// copy of the few words that conditions use, in a slice with room to spare.
+func slim(item any) (any, error) {
+	if object, ok := item.(metav1.Object); ok {
+		object.SetManagedFields(nil)
+	}
+	if object, ok := item.(reconcile.Object); ok {
+		conditions := slices.Clone(*object.Conditions())
+		for i := range conditions {
+			c := &conditions[i]
+			c.Type, c.Status, c.Reason = shared(c.Type), shared(c.Status), shared(c.Reason)
+		}
+		*object.Conditions() = conditions
+	}
+	return item, nil
+}
+
+func shared[S ~string](s S) S { return unique.Make(s).Value() }
 
 // newInformer keeps the first list from taking several times the memory of the
 // cache, on an API server that cannot stream it.
@@ -35,10 +58,8 @@ func newInformer(source cache.ListerWatcher, example runtime.Object, resync time
 				return nil, err
 			}
 			return page, meta.EachListItem(page, func(item runtime.Object) error {
-				if object, ok := item.(metav1.Object); ok {
-					object.SetManagedFields(nil)
-				}
-				return nil
+				_, err := slim(item)
+				return err
 			})
 		},
 	}, example, resync, indexers)
