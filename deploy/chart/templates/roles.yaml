@@ -1,5 +1,8 @@
-{{- /* The files in rbac/ are generated from the code that needs the rights. */ -}}
-{{- $components := dict "controller" true "provisioner" .Values.backends "backup-controller" .Values.backups.enabled }}
+{{- /*
+The files in rbac/ are generated from the code that needs the rights. The
+provisioner's roles come without a back end too, for another vendor's driver.
+*/ -}}
+{{- $components := dict "controller" true "provisioner" true "backup-controller" .Values.backups.enabled }}
 {{- range $component, $wanted := $components }}
 {{- if $wanted }}
 {{- $file := printf "rbac/%s.yaml" $component }}
