@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/util/validation"
+	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	cosi "github.com/cistern-storage/cistern/api/cosi/v1alpha2"
@@ -87,10 +88,15 @@ func (d *driver) connected() bool { return d.conn.GetState() == connectivity.Rea
 
 // identify waits until a driver answers, and refuses one that this provisioner cannot serve safely.
 func (d *driver) identify(ctx context.Context) (identity, error) {
+	var logged string
 	for {
 		id, err := d.ask(ctx)
 		if code := status.Code(err); code != codes.Unavailable && code != codes.DeadlineExceeded {
 			return id, err
+		}
+		if cause := err.Error(); cause != logged {
+			logged = cause
+			ctrl.LoggerFrom(ctx).Info("Waiting for the driver", "cause", cause)
 		}
 		select {
 		case <-ctx.Done():
@@ -102,7 +108,7 @@ func (d *driver) identify(ctx context.Context) (identity, error) {
 
 func (d *driver) ask(ctx context.Context) (identity, error) {
 	var header metadata.MD
-	info, err := cosi.NewIdentityClient(d.conn).DriverGetInfo(ctx, &cosi.DriverGetInfoRequest{}, grpc.WaitForReady(true), grpc.Header(&header))
+	info, err := cosi.NewIdentityClient(d.conn).DriverGetInfo(ctx, &cosi.DriverGetInfoRequest{}, grpc.Header(&header))
 	if status.Code(err) == codes.Unimplemented {
 		return identity{}, errors.New("the driver does not speak COSI v1alpha2")
 	}

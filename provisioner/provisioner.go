@@ -53,7 +53,6 @@ func Run(ctx context.Context, flags *manager.Flags, options Options) error {
 		return err
 	}
 	defer driver.close()
-	ctrl.Log.Info("Waiting for the driver", "endpoint", options.Endpoint)
 	if driver.identity, err = driver.identify(ctx); err != nil {
 		return unlessStopped(ctx, err)
 	}
