@@ -97,6 +97,7 @@ func (e *exam) run(ctx context.Context) error {
 		{"controllers", e.checkControllers},
 		{"drivers", e.checkDrivers},
 		{"backend", e.checkBackends},
+		{"namespaces", e.checkNamespaces},
 		{"snapshots", e.checkSnapshots},
 		{"tracking", e.checkTracking},
 		{"backups", e.checkBackups},

@@ -88,6 +88,13 @@ func testDoctor(u tenants, sh shell) {
 		`^ok +backend +it answers`, `^ok +backend +s3.cistern.dev: the latest call succeeded`,
 		`^warning +snapshots +the snapshot CRDs are missing`+fix, `^ok +backups`)
 
+	u.photos("vanished", "ReadWrite")
+	sh.run(`
+		kubectl delete namespace vanished --wait=false
+		echo '{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "vanished"}}' | kubectl replace --raw /api/v1/namespaces/vanished/finalize -f -`)
+	sh.eventually("cistern doctor", `^failed +namespaces +namespace vanished is gone`+fix)
+	sh.run("kubectl create namespace vanished && cistern doctor", `^ok +namespaces`)
+
 	reported(u, &backupapi.BackupSchedule{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "clinic", Name: "hourly"},
 		Spec:       backupapi.BackupScheduleSpec{RepositoryName: "vault", Schedule: "@hourly", TimeZone: "Asia/Tokyo"},
