@@ -59,7 +59,8 @@ func describePrune(t *output.Text, result blockstore.PruneResult, opts blockstor
 		t.Linef("Found %s that died.", output.Count(result.Abandoned, "run"))
 	}
 	if result.Waiting > 0 {
-		t.Linef("Kept the data of %s for running restores or --reader-delay (%s).", output.Count(result.Waiting, "deleted backup"), opts.ReaderDelay)
+		t.Linef("Kept the data of %s for --reader-delay (%s), or for runs heard from within --abandon-after (%s).",
+			output.Count(result.Waiting, "deleted backup"), opts.ReaderDelay, opts.AbandonAfter)
 	}
 	if result.Versioned {
 		t.Linef("The bucket keeps versions, so the space comes back only when its lifecycle rule expires them.")
