@@ -1,19 +1,12 @@
 package conformance
 
 import (
-	"bytes"
-	"crypto/rand"
 	"errors"
-	"os"
-	"path/filepath"
 	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"google.golang.org/grpc/codes"
 	legacy "sigs.k8s.io/container-object-storage-interface/proto"
-
-	"github.com/cistern-storage/cistern/driver/blockstore"
-	"github.com/cistern-storage/cistern/internal/accesssecret"
 )
 
 const allowEverything = `{"Version":"2012-10-17","Statement":[{"Effect":"Allow","Action":["s3:*"],"Resource":["arn:aws:s3:::*"]}]}`
@@ -120,27 +113,6 @@ var accountTests = tests{
 		}
 		if r.exists(id) || len(r.records()) > 0 {
 			r.Errorf("the bucket or a record is left: %v", r.records())
-		}
-	},
-
-	"a volume's backup restores through a granted key": func(r *rig) {
-		secret := must(r.secrets(accessTo(writer.on(r.provision(nil).id))))(r.T)[0]
-		ctx, image := r.Context(), make([]byte, 3<<20)
-		rand.Read(image[1<<20:])
-		repository := must(blockstore.Init(ctx, blockstore.S3Config{
-			Endpoint: secret[accesssecret.Endpoint], Bucket: secret[accesssecret.BucketName], Region: secret[accesssecret.Region],
-			AddressingStyle: secret[accesssecret.AddressingStyle], CA: []byte(secret[accesssecret.CertificateAuthority]),
-			Credentials: func() (blockstore.Credentials, error) {
-				return blockstore.Credentials{AccessKeyID: secret[accesssecret.AccessKeyID], SecretAccessKey: secret[accesssecret.SecretAccessKey]}, nil
-			},
-		}, rand.Text()))(r.T)
-		source := must(blockstore.OpenSource(writeFile(r.T, "volume", image)))(r.T)
-		backup := must(repository.Backup(ctx, source, blockstore.BackupOptions{Volume: "volume", Name: "first"}))(r.T)
-		check(r.T, source.Close())
-		target := filepath.Join(r.TempDir(), "restored")
-		must(repository.Restore(ctx, backup.Ref, target, blockstore.RestoreOptions{}))(r.T)
-		if !bytes.Equal(must(os.ReadFile(target))(r.T), image) {
-			r.Error("the restored volume differs")
 		}
 	},
 }

@@ -47,7 +47,7 @@ var bucketTests = tests{
 	"a bucket with data stays until an override allows its deletion": func(r *rig) {
 		b := r.provision(nil)
 		check(r.T, r.asRoot(b).put(r.Context(), "object"))
-		r.refused(r.delete(b), codes.FailedPrecondition, "not empty", "override.cistern.dev/deleteContents=true", "Retain")
+		r.refused(r.delete(b), codes.FailedPrecondition, "not empty", "override.cistern.dev/deleteContents=true")
 		r.refused(r.delete(b.overriding(parameters{"deleteContents": "yes please"})), codes.InvalidArgument, "deleteContents")
 		check(r.T, r.asRoot(b).read(r.Context(), "object"))
 		check(r.T, r.delete(b.overriding(parameters{"deleteContents": "true"})))

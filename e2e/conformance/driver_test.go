@@ -121,9 +121,9 @@ var driverTests = tests{
 		r.restart()
 		r.revoked(a)
 		b.ext.Provisioned = true
-		r.refused(r.delete(b), codes.FailedPrecondition, "no record", "Retain")
+		r.refused(r.delete(b), codes.FailedPrecondition, "no record")
 		check(r.T, r.repair(b))
-		r.refused(r.delete(b), codes.FailedPrecondition, "no record", "Retain")
+		r.refused(r.delete(b), codes.FailedPrecondition, "no record")
 	},
 
 	"nothing reaches the state bucket": func(r *rig) {

@@ -71,6 +71,10 @@ func (j Job) attempt(ctx context.Context) (catalog.Manifest, error) {
 	if err != nil {
 		return catalog.Manifest{}, err
 	}
+	// A bucket's settings can change after init, and a repository can be copied to another store.
+	if err := keyring.RequireConditionalWrites(ctx, j.Ring.Store); err != nil {
+		return catalog.Manifest{}, err
+	}
 	attempt, err := j.Volume.Begin(ctx, head.Next, catalog.Intent{Needs: head.Latest.ID, Name: j.Name, Snapshot: j.Snapshot}, j.Heartbeat)
 	if err != nil {
 		return catalog.Manifest{}, err

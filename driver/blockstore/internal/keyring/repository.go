@@ -29,6 +29,9 @@ const (
 	maxSlots = 16
 )
 
+var errUnconditional = errors.New("the object store ignores If-None-Match, without which backups are not safe: " +
+	"use one that has conditional writes or, on Ceph 16, a bucket that has never had versioning")
+
 type marker struct {
 	Format int `json:"format"`
 }
@@ -51,7 +54,9 @@ func Create(ctx context.Context, store objects.Store, passphrase string) (*Ring,
 	} else if !errors.Is(err, fault.ErrNoRepository) {
 		return nil, err
 	}
-	if err := writeMarker(ctx, store); err != nil {
+	if err := RequireConditionalWrites(ctx, store); errors.Is(err, errUnconditional) {
+		return nil, errors.Join(err, store.Delete(ctx, MarkerKey))
+	} else if err != nil {
 		return nil, err
 	}
 	ring := &Ring{Key: seal.NewKey(), Slot: firstSlot, Store: store}
@@ -63,9 +68,9 @@ func Create(ctx context.Context, store objects.Store, passphrase string) (*Ring,
 	return ring, nil
 }
 
-// writeMarker writes the marker twice: a store that does not refuse the second write cannot keep
-// a late backup from committing after prune has taken its data.
-func writeMarker(ctx context.Context, store objects.Store) error {
+// RequireConditionalWrites writes the marker until that is refused. A store that never refuses
+// cannot keep a late backup from committing after prune has taken its data.
+func RequireConditionalWrites(ctx context.Context, store objects.Store) error {
 	data := fmt.Appendf(nil, "{\"format\":%d}\n", Format)
 	for range 2 {
 		if err := store.Create(ctx, MarkerKey, data); errors.Is(err, objects.ErrTaken) {
@@ -74,9 +79,7 @@ func writeMarker(ctx context.Context, store objects.Store) error {
 			return err
 		}
 	}
-	return errors.Join(
-		errors.New("the object store ignores If-None-Match, without which backups are not safe: use one that has conditional writes"),
-		store.Delete(ctx, MarkerKey))
+	return errUnconditional
 }
 
 // Unlock finds the slot that the passphrase opens.

@@ -1,0 +1,80 @@
+package conformance
+
+import (
+	"bytes"
+	"crypto/rand"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+
+	"github.com/cistern-storage/cistern/driver/blockstore"
+	"github.com/cistern-storage/cistern/internal/accesssecret"
+)
+
+var backupTests = tests{
+	"a volume's backup restores through a granted key": func(r *rig) {
+		v := newBackedUp(r, r.provision(nil))
+		v.restores(r, must(v.backUp(r, "first"))(r.T))
+	},
+}
+
+// backedUp is a volume with a repository.
+type backedUp struct {
+	*blockstore.Repository
+	image []byte
+}
+
+func newBackedUp(r *rig, b bucket) backedUp {
+	secret := must(r.secrets(accessTo(writer.on(b.id))))(r.T)[0]
+	v := backedUp{image: make([]byte, 3<<20)}
+	rand.Read(v.image[1<<20:])
+	v.Repository = must(blockstore.Init(r.Context(), blockstore.S3Config{
+		Endpoint: secret[accesssecret.Endpoint], Bucket: secret[accesssecret.BucketName], Region: secret[accesssecret.Region],
+		AddressingStyle: secret[accesssecret.AddressingStyle], CA: []byte(secret[accesssecret.CertificateAuthority]),
+		Credentials: func() (blockstore.Credentials, error) {
+			return blockstore.Credentials{AccessKeyID: secret[accesssecret.AccessKeyID], SecretAccessKey: secret[accesssecret.SecretAccessKey]}, nil
+		},
+	}, rand.Text()))(r.T)
+	return v
+}
+
+func (v backedUp) backUp(r *rig, name string) (blockstore.Backup, error) {
+	source := must(blockstore.OpenSource(writeFile(r.T, "volume", v.image)))(r.T)
+	defer func() { check(r.T, source.Close()) }()
+	return v.Backup(r.Context(), source, blockstore.BackupOptions{Volume: "volume", Name: name})
+}
+
+func (v backedUp) restores(r *rig, backup blockstore.Backup) {
+	target := filepath.Join(r.TempDir(), "restored")
+	must(v.Restore(r.Context(), backup.Ref, target, blockstore.RestoreOptions{}))(r.T)
+	if !bytes.Equal(must(os.ReadFile(target))(r.T), v.image) {
+		r.Error("the restored volume differs")
+	}
+}
+
+// takesBackupsWhenVersioned accepts two outcomes once versioning is on: backup and prune
+// both work, or both refuse the store. What was stored before restores either way.
+func takesBackupsWhenVersioned(r *rig) bool {
+	b := r.provision(nil)
+	v := newBackedUp(r, b)
+	first := must(v.backUp(r, "first"))(r.T)
+	must(r.root.s3().PutBucketVersioning(r.Context(), &s3.PutBucketVersioningInput{
+		Bucket: &b.id, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
+	}))(r.T)
+	refused := func(err error) bool {
+		if err != nil && !strings.Contains(err.Error(), "ignores If-None-Match") {
+			r.Fatal(err)
+		}
+		return err != nil
+	}
+	second, err := v.backUp(r, "second")
+	equal(r, refused(errOf(v.Prune(r.Context(), blockstore.PruneOptions{}))), refused(err))
+	v.restores(r, first)
+	if err == nil {
+		v.restores(r, second)
+	}
+	return err == nil
+}
