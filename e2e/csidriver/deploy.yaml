@@ -88,7 +88,8 @@ spec:
         # The default of 5 requests a second would be most of what the tests wait for.
         - name: provisioner
           image: $IMAGE
-          command: [/bin/csi-provisioner, --csi-address=/csi/csi.sock, --default-fstype=ext4, --timeout=5m, --kube-api-qps=200, --kube-api-burst=400, --retry-interval-max=2s]
+          # When it loses a race to take its finalizer off a snapshot, only its sweep tries again.
+          command: [/bin/csi-provisioner, --csi-address=/csi/csi.sock, --default-fstype=ext4, --timeout=5m, --kube-api-qps=200, --kube-api-burst=400, --retry-interval-max=2s, --snapshot-orphan-sweep-interval=5s]
           securityContext: *root
           volumeMounts: [*socket]
         - name: snapshotter
