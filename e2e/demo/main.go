@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/cistern-storage/cistern/e2e/stack"
@@ -46,9 +47,7 @@ func run(ctx context.Context, stay bool) (err error) {
 		return err
 	}
 	if stay {
-		fmt.Printf(instructions, s.Kubeconfig, s.MinIO.URL, s.Binary)
-		<-ctx.Done()
-		return nil
+		return stayUp(ctx, s)
 	}
 	writer, err := showBuckets(ctx, s)
 	if err != nil {
@@ -60,6 +59,17 @@ func run(ctx context.Context, stay bool) (err error) {
 	return showRevocation(ctx, s, writer)
 }
 
+func stayUp(ctx context.Context, s *stack.Stack) error {
+	keys := filepath.Join(filepath.Dir(s.Kubeconfig), "minio.env")
+	exports := fmt.Appendf(nil, "export AWS_ENDPOINT_URL=%s AWS_ACCESS_KEY_ID=%s AWS_SECRET_ACCESS_KEY=%s\n", s.MinIO.URL, s.MinIO.AccessKey, s.MinIO.SecretKey)
+	if err := os.WriteFile(keys, exports, 0o600); err != nil {
+		return fmt.Errorf("saving MinIO's keys: %w", err)
+	}
+	fmt.Printf(instructions, s.Kubeconfig, s.Binary, s.MinIO.URL, keys)
+	<-ctx.Done()
+	return nil
+}
+
 const instructions = `
 Cistern is running. In another terminal, in this folder:
 
@@ -69,8 +79,10 @@ Cistern is running. In another terminal, in this folder:
   kubectl describe secret photos
 
 If you have no kubectl, "tools/find kubectl" fetches one and prints its path.
-MinIO is at %s, and the cistern program at %s.
-This cluster runs no Pods. Ctrl-C stops it and removes its data.
+The cistern program is %s.
+MinIO is at %s, and ". %s" loads its administrator's keys.
+This cluster runs no Pods, and never finishes deleting a namespace.
+Ctrl-C stops it and removes its data.
 `
 
 func heading(text string) { fmt.Printf("\n== %s\n", text) }
