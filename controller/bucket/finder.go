@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -62,7 +63,9 @@ func (f *finder) cached(ctx context.Context, claim *cosiapi.BucketClaim) ([]cosi
 
 // complete includes every Bucket that is older than the claim or its class.
 func (f *finder) complete(ctx context.Context, claim *cosiapi.BucketClaim, class *cosiapi.BucketClass) ([]cosiapi.Bucket, error) {
-	if reached := f.latest(); notAfter(claim.ResourceVersion, reached.claims) && notAfter(class.ResourceVersion, reached.classes) {
+	// What a claim was waiting for, such as a namespace's label, may have come after its Bucket.
+	waited := meta.FindStatusCondition(claim.Status.Conditions, cosiapi.ConditionReady) != nil
+	if reached := f.latest(); !waited && notAfter(claim.ResourceVersion, reached.claims) && notAfter(class.ResourceVersion, reached.classes) {
 		return f.cached(ctx, claim)
 	}
 	now := moment{claims: f.claims.LastStoreSyncResourceVersion(), classes: f.classes.LastStoreSyncResourceVersion()}
@@ -84,6 +87,10 @@ func (f *finder) latest() moment {
 	defer f.mu.Unlock()
 	if f.awaited != nil && notAfter(f.awaited.buckets, f.buckets.LastStoreSyncResourceVersion()) {
 		f.reached, f.awaited = *f.awaited, nil
+	}
+	// Versions go back when etcd is restored from a backup.
+	if f.reached.claims != "" && !notAfter(f.reached.claims, f.claims.LastStoreSyncResourceVersion()) {
+		f.reached, f.awaited = moment{}, nil
 	}
 	return f.reached
 }

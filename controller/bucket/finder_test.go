@@ -173,6 +173,14 @@ func TestOneSearchServesABurstAndNoEarlierBucketIsMissed(t *testing.T) {
 	// This claim has been waiting for its class.
 	r.offerUnseen("3")
 	r.finds(burst[3], r.class("late"), true)
+	// This one was refused, and says so.
+	r.offerUnseen("4")
+	burst[4].Status.Conditions = []metav1.Condition{{Type: cosiapi.ConditionReady, Status: metav1.ConditionFalse}}
+	r.finds(burst[4], class, true)
+	// To this one, etcd seems to have been restored.
+	r.offerUnseen("5")
+	r.claims.Bookmark("1")
+	r.finds(burst[5], class, true)
 
 	if cached, err := r.cached(t.Context(), a); len(cached) > 0 || err != nil {
 		t.Error(errors.Join(errors.New("the watch was not held back"), err))
