@@ -12,6 +12,8 @@ var (
 	ErrWrongPassphrase = fault.ErrWrongPassphrase
 	// ErrNewerFormat says that a later version of this package wrote the repository.
 	ErrNewerFormat = fault.ErrNewerFormat
+	// ErrUnsafeStore says that the bucket lacks conditional writes, so it can only be read.
+	ErrUnsafeStore = fault.ErrUnsafeStore
 	// ErrBadName says that a name or a prefix breaks the rules for it.
 	ErrBadName = fault.ErrBadName
 	// ErrBadRange says that a range is negative or ends past the source.

@@ -58,11 +58,6 @@ func (r *Repository) Prune(ctx context.Context, opts PruneOptions) (PruneResult,
 	if err != nil {
 		return PruneResult{}, err
 	}
-	if !opts.DryRun {
-		if err := keyring.RequireConditionalWrites(ctx, r.store); err != nil {
-			return PruneResult{}, err
-		}
-	}
 	var total prune.Result
 	err = r.pruneVolumes(ctx, opts, &total)
 	if !opts.DryRun && (err == nil || fault.IsDamage(err)) {

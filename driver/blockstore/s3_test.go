@@ -98,6 +98,8 @@ func TestOnMinIO(t *testing.T) {
 		"a store that insists on MD5 gets it":           md5IsSentOnDemand,
 		"damage is told from an outage":                 damageIsFound,
 		"a bucket that takes no writes can be restored": restoreNeedsNoWrites,
+		"a full bucket can be pruned":                   pruneNeedsNoWrites,
+		"a store that stops being safe is only read":    laterUnconditionalStoreIsRefused,
 		"renewing a lock undoes nothing":                renewalUndoesNothing,
 		"faults are ridden out":                         faultsAreRiddenOut,
 	} {
@@ -174,6 +176,52 @@ func unconditionalStoreIsRefused(t *testing.T, s service) {
 	}), passphrase)
 	if wantError(t, err, nil, "If-None-Match"); len(s.objects(false)) > 0 {
 		t.Errorf("it left %v", s.objects(false))
+	}
+}
+
+func laterUnconditionalStoreIsRefused(t *testing.T, s service) {
+	var cut, unconditional atomic.Bool
+	repo := s.create(s.proxy(func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
+		switch {
+		case r.Method != http.MethodPut:
+			forward.ServeHTTP(w, r)
+		case cut.Load() && strings.Contains(r.URL.Path, "/manifests/"):
+			refuse(w, r, http.StatusForbidden, "AccessDenied")
+		case !unconditional.Load():
+			forward.ServeHTTP(w, r)
+		}
+	}))
+	data := noise(1, block)
+	backUp := func(name string) error {
+		_, err := repo.backup(t.Context(), &disk{data: data}, BackupOptions{Volume: vol, Name: name})
+		return err
+	}
+	first := s.save(repo, "first", data)
+	cut.Store(true)
+	wantError(t, backUp("abandoned"), nil, "")
+	cut.Store(false)
+
+	unconditional.Store(true)
+	wantError(t, backUp("refused"), ErrUnsafeStore, "If-None-Match")
+	repo.now = func() time.Time { return time.Now().Add(2 * DefaultAbandonAfter) }
+	_, err := repo.Prune(t.Context(), PruneOptions{})
+	wantError(t, err, ErrUnsafeStore, "If-None-Match")
+	s.must(compare(t.Context(), repo, first.Ref, data))
+}
+
+func pruneNeedsNoWrites(t *testing.T, s service) {
+	var full atomic.Bool
+	repo := s.create(s.proxy(func(w http.ResponseWriter, r *http.Request, forward http.Handler) {
+		if full.Load() && r.Method == http.MethodPut {
+			refuse(w, r, http.StatusBadRequest, "XMinioAdminBucketQuotaExceeded")
+		} else {
+			forward.ServeHTTP(w, r)
+		}
+	}))
+	s.must(repo.Delete(t.Context(), s.save(repo, "b", noise(1, block)).Ref))
+	full.Store(true)
+	if result, err := repo.Prune(t.Context(), atOnce); err != nil || result.ObjectsDeleted == 0 {
+		t.Errorf("got %+v, %v", result, err)
 	}
 }
 

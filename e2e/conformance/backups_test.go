@@ -3,9 +3,9 @@ package conformance
 import (
 	"bytes"
 	"crypto/rand"
+	"errors"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
@@ -55,8 +55,8 @@ func (v backedUp) restores(r *rig, backup blockstore.Backup) {
 	}
 }
 
-// takesBackupsWhenVersioned accepts two outcomes once versioning is on: backup and prune
-// both work, or both refuse the store. What was stored before restores either way.
+// takesBackupsWhenVersioned accepts two outcomes once versioning is on: a backup
+// works, or it refuses the store. What was stored before restores either way.
 func takesBackupsWhenVersioned(r *rig) bool {
 	b := r.provision(nil)
 	v := newBackedUp(r, b)
@@ -64,17 +64,12 @@ func takesBackupsWhenVersioned(r *rig) bool {
 	must(r.root.s3().PutBucketVersioning(r.Context(), &s3.PutBucketVersioningInput{
 		Bucket: &b.id, VersioningConfiguration: &types.VersioningConfiguration{Status: types.BucketVersioningStatusEnabled},
 	}))(r.T)
-	refused := func(err error) bool {
-		if err != nil && !strings.Contains(err.Error(), "ignores If-None-Match") {
-			r.Fatal(err)
-		}
-		return err != nil
-	}
 	second, err := v.backUp(r, "second")
-	equal(r, refused(errOf(v.Prune(r.Context(), blockstore.PruneOptions{}))), refused(err))
 	v.restores(r, first)
-	if err == nil {
-		v.restores(r, second)
+	if errors.Is(err, blockstore.ErrUnsafeStore) {
+		return false
 	}
-	return err == nil
+	check(r.T, err)
+	v.restores(r, second)
+	return true
 }

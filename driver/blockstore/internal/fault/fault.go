@@ -12,6 +12,7 @@ var (
 	ErrExists           = errors.New("already exists")
 	ErrWrongPassphrase  = errors.New("wrong passphrase")
 	ErrNewerFormat      = errors.New("newer repository format")
+	ErrUnsafeStore      = errors.New("unsafe store")
 	ErrBadName          = errors.New("bad name")
 	ErrBadRange         = errors.New("bad range")
 	ErrNotFound         = errors.New("not found")

@@ -29,9 +29,6 @@ const (
 	maxSlots = 16
 )
 
-var errUnconditional = errors.New("the object store ignores If-None-Match, without which backups are not safe: " +
-	"use one that has conditional writes or, on Ceph 16, a bucket that has never had versioning")
-
 type marker struct {
 	Format int `json:"format"`
 }
@@ -54,7 +51,7 @@ func Create(ctx context.Context, store objects.Store, passphrase string) (*Ring,
 	} else if !errors.Is(err, fault.ErrNoRepository) {
 		return nil, err
 	}
-	if err := RequireConditionalWrites(ctx, store); errors.Is(err, errUnconditional) {
+	if err := RequireConditionalWrites(ctx, store); errors.Is(err, fault.ErrUnsafeStore) {
 		return nil, errors.Join(err, store.Delete(ctx, MarkerKey))
 	} else if err != nil {
 		return nil, err
@@ -79,7 +76,8 @@ func RequireConditionalWrites(ctx context.Context, store objects.Store) error {
 			return err
 		}
 	}
-	return errUnconditional
+	return fault.Errorf(fault.ErrUnsafeStore, "the object store ignores If-None-Match, without which backups are not safe: "+
+		"use one that has conditional writes or, on Ceph 16, a bucket without versioning")
 }
 
 // Unlock finds the slot that the passphrase opens.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/fault"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/folder"
+	"github.com/cistern-storage/cistern/driver/blockstore/internal/keyring"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/objects"
 	"github.com/cistern-storage/cistern/driver/blockstore/internal/parallel"
 )
@@ -89,6 +90,10 @@ func (p *pruner) retire(ctx context.Context, attempt folder.ID) error {
 		return err
 	}
 	if isReader := err == nil && intent.Name == ""; !isReader && !p.DryRun {
+		// Not at the start of each prune: one that only deletes must work in a full bucket.
+		if err := keyring.RequireConditionalWrites(ctx, p.volume.Store); err != nil {
+			return err
+		}
 		if aborted, err := p.volume.Abort(ctx, attempt); errors.Is(err, objects.ErrMissing) {
 			return errOvertaken
 		} else if !aborted {
