@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -221,6 +222,47 @@ func timeHandover(t tenant) time.Duration {
 		}
 		applyPairs(t, "handover", 1)
 	})
+}
+
+// cpuTicks is the CPU time that the API server, the controller and the provisioner have used.
+func cpuTicks(t tenant) (ticks float64) {
+	for _, pid := range []int{t.APIServer.Pid(), t.Controller.Pid(), t.Provisioner.Pid()} {
+		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+		t.must(err)
+		for _, field := range strings.Fields(string(stat))[13:15] { // utime and stime
+			n, err := strconv.ParseFloat(field, 64)
+			t.must(err)
+			ticks += n
+		}
+	}
+	return ticks
+}
+
+// BenchmarkSideBySide runs one large burst during ten small ones, each on a new stack,
+// so that changes in the machine's speed affect both sizes alike.
+func BenchmarkSideBySide(b *testing.B) {
+	const small, times = 1000, 10
+	start := func() tenant {
+		s, driver := onTestDriver(b, stack.Options{ProvisionerFlags: []string{"--resync=1h"}})
+		return benchTenant(b, s, driver.Name)
+	}
+	large := start()
+	largeTicks, smallTicks := -cpuTicks(large), 0.0
+	var running sync.WaitGroup
+	running.Go(func() {
+		timePairs(large, "p", small*times)
+		largeTicks += cpuTicks(large)
+	})
+	defer running.Wait()
+	for range times {
+		t := start()
+		before := cpuTicks(t)
+		timePairs(t, "p", small)
+		smallTicks += cpuTicks(t) - before
+		t.must(t.Close())
+	}
+	running.Wait()
+	b.ReportMetric(largeTicks/(smallTicks/times), "cpu-ratio")
 }
 
 func BenchmarkUnrelatedSecrets(b *testing.B) {
